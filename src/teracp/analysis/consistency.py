@@ -1,0 +1,65 @@
+"""Core consistency (Bro and Kiers): whether the components act alone, as a CP model says they do."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from ..algebra import evaluate
+from ..dense.compress import project
+from ..dense.engine import Stored
+from ..dense.products import Products
+from ..machine.threads import spans
+from ..model import CPModel
+from ..tensor import SparseTensor
+from .alignment import aligned
+from .projection import dense_residuals
+
+MAX_CORE = 1 << 20
+MAX_WORK = 1e12  # listed cells times the core's entries
+
+
+def core_consistency(model: CPModel, X: Any) -> float:
+    """100 if the best Tucker core for the model's factors is the identity, and far less if not.
+
+    The core is the identity plus the residual's own core. NaN where it would be too large.
+    """
+    data, rank, order = aligned(model, X), model.rank, len(model.shape)
+    sparse = isinstance(data, SparseTensor)
+    if rank**order > MAX_CORE or (sparse and data.nnz * rank**order > MAX_WORK):
+        return math.nan
+    weights = model.weights.astype(np.float64)
+    factors = [model.factors[0] * weights, *(factor.astype(np.float64) for factor in model.factors[1:])]
+    duals = [np.linalg.pinv(factor, 1e-7).T for factor in factors]
+    # The model's own core is the identity only where the factors have independent columns.
+    own = _sum_of_outer_products([factor.T @ dual for factor, dual in zip(factors, duals)], np.ones(rank))
+    if not sparse:
+        parts = (
+            project(Stored(block, block.dtype), [d[rows] for d, rows in zip(duals, box)], Products())
+            for box, block in dense_residuals(model, data)
+        )
+        core = own + sum(parts).ravel()
+    else:
+        missing = data.absent == "missing"
+        values = data.values - evaluate(model.factors, data.coords, weights) if missing else data.values
+        density = data.nnz / math.prod(data.shape) if missing else 1  # the listed residuals stand for all
+        core = own * missing
+        for part in spans(data.nnz, MAX_CORE // rank ** -(-order // 2)):
+            rows = [dual[column] for dual, column in zip(duals, data.coords[part].T)]
+            core = core + _sum_of_outer_products(rows, values[part] / density)
+    return float(
+        100 * (1 - np.square(core - _sum_of_outer_products([np.eye(rank)] * order, np.ones(rank))).sum() / rank)
+    )
+
+
+def _sum_of_outer_products(rows: list[np.ndarray], values: np.ndarray) -> np.ndarray:
+    """Sum over e of ``values[e]`` times the outer product of every matrix's row e, flat."""
+
+    def kronecker(matrices: list[np.ndarray]) -> np.ndarray:
+        return functools.reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), matrices)
+
+    half = len(rows) // 2
+    return ((kronecker(rows[:half]) * values[:, None]).T @ kronecker(rows[half:])).ravel()

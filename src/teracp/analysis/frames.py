@@ -1,0 +1,90 @@
+"""A model as labelled tables."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import checks
+from ..axes import TEXT
+from ..io.atomic import replacing
+from ..model import CPModel
+from ..tensor import SparseTensor
+from .alignment import aligned
+
+
+def row_index(model: CPModel, mode: int, rows: Any = slice(None)) -> pd.Index:
+    labels = model.axes.row_labels(mode)[rows]
+    return pd.Index(labels.astype(object) if labels.dtype == TEXT else labels, name=model.axes.name(mode))
+
+
+def to_frames(model: CPModel) -> dict[str, pd.DataFrame]:
+    components = pd.RangeIndex(model.rank, name="component")
+    return {
+        model.axes.name(m): pd.DataFrame(f, row_index(model, m), components, copy=True)
+        for m, f in enumerate(model.factors)
+    }
+
+
+def largest(scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of the highest scores, descending."""
+    places = np.argpartition(-scores, count)[:count] if count < len(scores) else np.arange(len(scores))
+    return places[np.lexsort([places, -scores[places]])]
+
+
+def top(model: CPModel, count: int, mode: int | str | None) -> pd.DataFrame:
+    count, records = checks.whole(count, "the number of rows"), list[Any]()
+    for component in range(model.rank):
+        for m in range(len(model.shape)) if mode is None else [model.axes.number(mode)]:
+            loadings = model.factors[m][:, component]
+            rows = largest(np.abs(loadings), count)
+            records += [
+                (component, model.axes.name(m), *pair) for pair in zip(row_index(model, m, rows), loadings[rows])
+            ]
+    return pd.DataFrame(records, columns=["component", "mode", "label", "loading"])
+
+
+def recommend(model: CPModel, given: Mapping[Any, Any], mode: int | str | None, count: int, known: Any) -> pd.Series:
+    axes = model.axes
+    if not isinstance(given, Mapping):
+        raise TypeError("given must be a dict from modes to labels")
+    rows = {(m := axes.number(key)): int(axes.rows_of_labels(m, [label])[0]) for key, label in given.items()}
+    open_modes = [m for m in range(len(model.shape)) if m not in rows]
+    target = open_modes[0] if mode is None and len(open_modes) == 1 else None if mode is None else axes.number(mode)
+    if target not in open_modes:
+        raise ValueError("name the one mode to recommend from, and do not give a label for it")
+    assert target is not None
+    parts = (f[rows[m]] if m in rows else f.sum(axis=0) for m, f in enumerate(model.factors) if m != target)
+    scores = model.factors[target] @ (model.weights * np.prod(list(parts), axis=0))
+    if known is not None:
+        if not isinstance(known, SparseTensor):
+            raise TypeError("known must be a SparseTensor, whose listed cells are then left out")
+        coords = aligned(model, known).coords
+        scores[
+            coords[np.all([coords[:, m] == row for m, row in rows.items()] or [coords[:, 0] >= 0], axis=0), target]
+        ] = -np.inf
+    best = largest(scores, checks.whole(count, "the number of items"))
+    best = best[np.isfinite(scores[best])]
+    return pd.Series(scores[best], row_index(model, target, best), name="score")
+
+
+def as_text(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    risky = isinstance(cell, str) and re.match(r"\s*[-=+@]|[\t\r]", cell) and not re.fullmatch(r"-?\d+(\.\d+)?", cell)
+    return f"'{cell}" if risky else cell
+
+
+def to_csv(model: CPModel, path: str | os.PathLike[str]) -> None:
+    """One table: the weights, and then a line for each row of each factor."""
+    with replacing(Path(path)) as file:
+        header = pd.DataFrame([["weights", "", *model.weights]], columns=["mode", "label", *range(model.rank)])
+        header.to_csv(file, index=False, encoding="utf-8-sig")
+        for name, frame in to_frames(model).items():
+            frame.index = pd.MultiIndex.from_arrays([[as_text(name)] * len(frame), frame.index.map(as_text)])
+            frame.to_csv(file, header=False)

@@ -1,0 +1,115 @@
+"""Figures. Users' labels are always drawn as they are, never as mathematics."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import dates, ticker
+
+from ..model import CPModel
+from .frames import largest
+
+BLUE, ORANGE = "#2b6ca3", "#d9792b"
+BARS = 8
+MOST_COMPONENTS = 24
+MOST_POINTS = 2000
+
+
+def _figure(figure: Any, width: float, height: float) -> Any:
+    if figure is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure()
+    figure.set_size_inches(width, height)
+    figure.set_layout_engine("constrained")
+    return figure
+
+
+def _tidy(panel: Any, title: str) -> None:
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.tick_params(labelsize=8)
+    panel.set_title(_short(title, 50), fontsize=9, loc="left", parse_math=False)
+
+
+def _short(label: Any, most: int = 24) -> str:
+    text = "".join(c if c.isprintable() else " " for c in str(label)) or "(blank)"
+    return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[1 - most // 2 :]}"
+
+
+def is_ordered(model: CPModel, mode: int) -> bool:
+    """Dates, dense axes and short runs of numbers are drawn as lines. Text and ids are categories."""
+    labels, length = model.labels[mode], model.axes.kept[mode]
+    if labels is not None and labels.dtype.kind not in "iuf":
+        return labels.dtype.kind == "M" and length > 2
+    return length > BARS and model.axes.ids(mode) is None and (model.info.nnz is None or length <= 366)
+
+
+def _loadings(panel: Any, model: CPModel, mode: int, component: int) -> None:
+    column, labels = model.factors[mode][:, component], model.axes.row_labels(mode)
+    if not is_ordered(model, mode):
+        rows = np.arange(len(column)) if len(column) <= BARS else largest(np.abs(column), BARS)
+        panel.barh(range(len(rows)), column[rows], color=np.where(column[rows] < 0, ORANGE, BLUE))
+        panel.set_yticks(range(len(rows)), [_short(label) for label in labels[rows]], parse_math=False)
+        panel.invert_yaxis()
+        return
+    rows = np.arange(len(column))
+    if len(rows) > MOST_POINTS:  # keep each stretch's extremes
+        rows = np.unique(
+            [
+                part[pick(column[part])]
+                for part in np.array_split(rows, MOST_POINTS // 2)
+                for pick in (np.argmin, np.argmax)
+            ]
+        )
+    panel.axhline(0, color="0.8", linewidth=0.6)
+    panel.plot(labels[rows], column[rows], color=BLUE, linewidth=1.3)
+    if labels.dtype.kind == "M":
+        locator = dates.AutoDateLocator(minticks=2, maxticks=6)
+        panel.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+    else:
+        panel.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=labels.dtype.kind != "f"))
+
+
+def plot_components(model: CPModel, components: Sequence[int], figure: Any = None) -> Any:
+    order = len(model.shape)
+    figure = _figure(figure, 2.9 * order, 1.7 * len(components))
+    for panels, component in zip(figure.subplots(len(components), order, squeeze=False), components):
+        for mode, panel in enumerate(panels):
+            _loadings(panel, model, mode, component)
+            _tidy(panel, model.axes.name(mode))
+        panels[0].set_ylabel(f"component {component}\nweight {model.weights[component]:.4g}", fontsize=9)
+    return figure
+
+
+def plot_fit(model: CPModel, figure: Any = None) -> Any:
+    figure = _figure(figure, 8, 2.4)
+    convergence, weights = figure.subplots(1, 2)
+    history = np.array(model.info.history)
+    convergence.plot(np.arange(len(history)) + 1, history, color=BLUE, marker="." if len(history) < 40 else "")
+    if len(history) and 0 < 10 * history.min() < history.max():
+        convergence.set_yscale("log")
+    weights.bar(range(model.rank), model.weights, color=BLUE)
+    for panel, title in ((convergence, "relative error by iteration"), (weights, "weight by component")):
+        panel.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+        _tidy(panel, title)
+    return figure
+
+
+def plot_ranks(selection: Any, figure: Any = None) -> Any:
+    figure = _figure(figure, 10, 2.8)
+    ranks, errors, held_out, agreement, consistency = np.array(selection.scores).T
+    panels = figure.subplots(1, 3)
+    panels[0].plot(ranks, errors, "o-", color=BLUE, label="all cells")
+    panels[0].plot(ranks, held_out, "o-", color=ORANGE, label="held out")
+    panels[0].legend(frameon=False, fontsize=8)
+    panels[1].plot(ranks, 100 * agreement, "o-", color=BLUE)
+    panels[2].plot(ranks, consistency.clip(min=0), "o-", color=BLUE)
+    for panel, title in zip(panels, ("relative error", "starts that agree, %", "core consistency (cut off at 0)")):
+        panel.set(xlabel="rank", ylim=(0, None))
+        panel.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+        if selection.best is not None:
+            panel.axvline(selection.best, color="0.8", zorder=0)
+        _tidy(panel, title)
+    return figure

@@ -1,0 +1,71 @@
+"""A model against data: new rows, and residuals."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..algebra import evaluate, gram, hadamard, reconstruct
+from ..api import cp
+from ..model import CPModel
+from ..request import as_tensor
+from ..sparse.cells import rows_in_use
+from ..streaming.source import Box, Source
+from ..tensor import SparseTensor
+from .alignment import aligned
+
+
+def transform(model: CPModel, X: Any, mode: int | str) -> np.ndarray:
+    mode, order, info = model.axes.number(mode), len(model.shape), model.info
+    if not isinstance(X, SparseTensor) and np.ndim(X) == order - 1:
+        return transform(
+            model, X.expand_dims(model.axes.name(mode), mode) if hasattr(X, "dims") else np.expand_dims(X, mode), mode
+        )[0]
+    data = aligned(model, X, free=mode)
+    length = (rows_in_use(data)[1] if isinstance(data, SparseTensor) else as_tensor(data)[1]).kept[mode]
+    # Under a ridge the fit spread each weight evenly over its free modes, so the new rows must be judged that way.
+    shared = [m for m in range(order) if m == mode or m not in info.fixed]
+    spread = model.weights.astype(np.float64) ** (1 / len(shared)) if info.ridge else np.ones(model.rank)
+    factors = [factor * spread if m in shared else factor for m, factor in enumerate(model.factors)]
+    factors[mode] = np.ones((length, model.rank))
+    with warnings.catch_warnings(action="ignore"):
+        others = [m for m in range(order) if m != mode]
+        fitted = cp(
+            data,
+            model.rank,
+            init=(None, factors),
+            fixed=others,
+            nonneg=mode in info.nonneg,
+            ridge=info.ridge,
+            tol=1e-10,
+            max_iter=200,
+        )
+    size = fitted.weights * spread ** (len(shared) - 1) / np.where(model.weights > 0, model.weights, np.inf)
+    return (fitted.factors[mode] * size).astype(model.weights.dtype)
+
+
+def dense_residuals(model: CPModel, data: Any) -> Iterator[tuple[Box, np.ndarray]]:
+    """``X - M`` block by block, in float64, with zeros in the missing cells."""
+    source = Source(data)
+    factors = [model.factors[0] * model.weights.astype(np.float64), *model.factors[1:]]
+    for box in source.boxes(source.block(1 << 20)):
+        yield box, np.nan_to_num(source.read(box) - reconstruct([f[rows] for f, rows in zip(factors, box)]))
+
+
+def residuals(model: CPModel, X: Any, mode: int | str) -> np.ndarray:
+    mode, data = model.axes.number(mode), aligned(model, X)
+    squares = np.zeros(model.axes.kept[mode])
+    if not isinstance(data, SparseTensor):
+        for box, difference in dense_residuals(model, data):
+            squares[box[mode]] += np.square(difference).sum(axis=tuple(m for m in range(difference.ndim) if m != mode))
+        return np.sqrt(squares)
+    listed = evaluate(model.factors, data.coords, model.weights.astype(np.float64))
+    squares += np.bincount(data.coords[:, mode], np.square(data.values - listed), len(squares))
+    if data.absent == "zero":
+        rows = model.factors[mode] * model.weights.astype(np.float64)
+        whole = ((rows @ hadamard([gram(factor) for factor in model.factors], skip=mode)) * rows).sum(axis=1)
+        squares += (whole - np.bincount(data.coords[:, mode], np.square(listed), len(squares))).clip(min=0)
+    return np.sqrt(squares)

@@ -1,0 +1,156 @@
+"""``cp``: validate, choose a strategy, run it, and make the model."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import checks, request, routing
+from .axes import Axes
+from .canonical import canonical, divergence
+from .machine import memory as memories
+from .machine.threads import Threads, cores
+from .methods import Method
+from .model import CPModel, FitInfo
+from .progress import Progress
+from .seams import Layout
+from .solvers.driver import DEFAULT_MAX_ITER, Job, Monitor, Outcome
+from .sparse.cells import rows_in_use
+from .tensor import SparseTensor
+
+
+class ConvergenceWarning(UserWarning):
+    """The fit ran out of iterations or passes."""
+
+
+class DegeneracyWarning(UserWarning):
+    """Two components grow without bound and cancel."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a fit. ``model`` is the model so far."""
+
+    def __init__(self, model: CPModel) -> None:
+        super().__init__("the fit was interrupted: this exception's `model` is the model so far")
+        self.model = model
+
+
+def cp(
+    X: Any,
+    rank: int,
+    *,
+    method: Method | None = None,
+    init: Any = None,
+    starts: int | None = None,
+    seed: int = 0,
+    tol: float | None = None,
+    max_iter: int = DEFAULT_MAX_ITER,
+    nonneg: bool | Sequence[int | str] = False,
+    ridge: float = 0.0,
+    fixed: Sequence[int | str] = (),
+    memory: str | int | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> CPModel:
+    """Fit a CP model: minimise |X - M|^2 over the known cells, where M is a sum of ``rank`` outer products.
+
+    Args:
+        X: a SparseTensor, an array, or anything with ``shape`` and ``dtype`` that slices like one.
+            NaN and masked cells are missing.
+        rank: the number of components.
+        method: ``ALS()``, ``GaussNewton()``, ``Streamed()`` or ``Paracomp()``. By default it is chosen.
+        init: "random", "hosvd", a model, or ``(weights, factors)``. By default it is chosen.
+        starts: keep the best of this many starts. By default, a few where they cost little.
+        seed: of every random choice.
+        tol: stop when iterations lower the error by less than this share of it (1e-6 by default).
+            With 0, run ``max_iter`` iterations.
+        max_iter: the most iterations on the data.
+        nonneg: True, or the modes whose factors must not be negative.
+        ridge: add this times the free factors' squared norms, with the weights spread over them.
+        fixed: modes that keep their factors from ``init``.
+        memory: the most that the fit may add to resident memory: bytes, or text such as "2GB".
+            By default 60% of the machine's or container's.
+        threads: by default, every core that the process may use.
+        device: "cpu".
+        checkpoint: a file in which an out-of-core fit saves its progress, and from which it resumes.
+        progress: show progress on standard error. By default, for long fits on a terminal.
+
+    Raises:
+        ValueError, TypeError: for bad input, and for a job that cannot fit in ``memory``.
+        Interrupted: on Ctrl-C, carrying the model so far.
+    """
+    data, axes = request.as_tensor(X)
+    if isinstance(data, SparseTensor):
+        axes = rows_in_use(data)[1]
+    if method is not None and not isinstance(method, Method):
+        raise TypeError(f"method must be ALS(), GaussNewton(), Streamed() or Paracomp(), not {method!r}")
+    if device not in (None, "cpu"):
+        raise ValueError(f"device={device!r} is not available: this version runs on the CPU only")
+    rank, layout = checks.whole(rank, "rank", 1, checks.MAX_RANK), Layout()
+    constraints = request.constraints(nonneg, ridge, fixed, axes)
+    job = Job(
+        rank=rank,
+        init=request.start(init, axes, rank, constraints.fixed),
+        starts=None if starts is None else checks.whole(starts, "starts"),
+        seed=checks.whole(seed, "seed", 0),
+        tol=None if tol is None else checks.amount(tol, "tol"),
+        max_iter=checks.whole(max_iter, "max_iter"),
+        constraints=constraints,
+        memory=memories.budget(memory),
+        threads=Threads(cores() if threads is None else checks.whole(threads, "threads", 1, 4096)),
+        monitor=Monitor(Progress(progress)),
+        layout=layout,
+        checkpoint=None if checkpoint is None else os.fspath(checkpoint),
+    )
+    with job.threads, job.monitor.watching():
+        model = _model(routing.solve(data, method, job), data, axes, job)
+    if model.info.stop_reason == "interrupted":
+        raise Interrupted(model)
+    _warn(model, job)
+    return model
+
+
+def _model(outcome: Outcome, data: Any, axes: Axes, job: Job) -> CPModel:
+    rules = job.constraints
+    fixed = {mode: job.init[mode].copy() for mode in rules.fixed} if isinstance(job.init, list) else {}
+    dtype = checks.working_dtype(data.dtype)
+    weights, factors = canonical(outcome.factors, outcome.scale, dtype, fixed, rules.nonneg)
+    sparse = {"nnz": data.nnz, "absent": data.absent} if isinstance(data, SparseTensor) else {}
+    info = FitInfo(
+        rel_error=outcome.error,
+        stop_reason=outcome.stop_reason,
+        history=outcome.history,
+        times=outcome.times,
+        method=outcome.method,
+        engine=outcome.engine,
+        seconds=job.monitor.seconds,
+        norm=outcome.norm * outcome.scale,
+        seed=job.seed,
+        nonneg=sorted(rules.nonneg),
+        fixed=sorted(rules.fixed),
+        ridge=rules.ridge,
+        **sparse,
+        **outcome.details,
+    )
+    return CPModel(weights, factors, axes, info)
+
+
+def _warn(model: CPModel, job: Job) -> None:
+    info, found = model.info, list[tuple[str, type[Warning]]]()
+    if info.stop_reason == "max_iter" and job.tol != 0:
+        found.append((f"stopped at max_iter={job.max_iter} before converging", ConvergenceWarning))
+    if info.stop_reason == "passes":
+        found.append(("used all its passes before converging", ConvergenceWarning))
+    weights = model.weights * math.prod(np.linalg.norm(model.factors[mode], axis=0) for mode in info.fixed)
+    if info.known is None and (text := divergence(weights, model.factors, info.norm)):
+        found.append((text, DegeneracyWarning))
+    for text, category in found:
+        info.warnings.append(text)
+        warnings.warn(text, category, stacklevel=3)

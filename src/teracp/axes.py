@@ -1,0 +1,95 @@
+"""What a tensor's rows are called. It travels from the input to the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import checks
+
+TEXT = np.dtypes.StringDType()
+
+
+def label_array(labels: Any) -> np.ndarray:
+    """A copy of labels as numbers, dates or text."""
+    array = np.array(labels)
+    return array if array.dtype.kind in "biufMm" else array.astype(TEXT)
+
+
+@dataclass(frozen=True, eq=False)
+class Axes:
+    """Per mode: the length, a name, and a label for each row that is kept.
+
+    A mode of raw ids keeps only the rows in use. It then has fewer labels than its length, and they
+    are those rows' indices plus ``base``, the number that the input file gave to its first row.
+    """
+
+    shape: tuple[int, ...]
+    names: tuple[str, ...] | None
+    labels: tuple[np.ndarray | None, ...]
+    base: int = 0
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], names: Any = None, labels: Sequence[Any] | None = None, base: int = 0) -> Axes:
+        """Checked axes."""
+        if names is not None and not len(names) == len(set(names)) == len(shape):
+            raise ValueError(f"the {len(shape)} modes need one distinct name each, not {list(names)}")
+        labels = [None] * len(shape) if labels is None else labels
+        if len(labels) != len(shape):
+            raise ValueError(f"labels must have one item (a list, or None) for each of {len(shape)} modes")
+        arrays = tuple(None if given is None else label_array(given) for given in labels)
+        for mode, array in enumerate(arrays):
+            if array is not None and array.shape != (shape[mode],):
+                raise ValueError(f"mode {mode} has {shape[mode]} rows, but {array.size} labels")
+        return cls(shape, None if names is None else tuple(map(str, names)), arrays, base)
+
+    @property
+    def kept(self) -> tuple[int, ...]:
+        """The number of factor rows in each mode."""
+        return tuple(n if labels is None else len(labels) for n, labels in zip(self.shape, self.labels))
+
+    def number(self, mode: int | str) -> int:
+        return checks.mode_number(mode, len(self.shape), self.names)
+
+    def name(self, mode: int) -> str:
+        return self.names[mode] if self.names else f"mode {mode}"
+
+    def row_labels(self, mode: int) -> np.ndarray:
+        """The labels, or else the rows' numbers as the input counted them."""
+        labels = self.labels[mode]
+        return np.arange(self.shape[mode]) + self.base if labels is None else labels
+
+    def ids(self, mode: int) -> np.ndarray | None:
+        """The indices that the factor rows stand for, or None where every index has its row."""
+        return None if self.kept[mode] == self.shape[mode] else self.row_labels(mode) - self.base
+
+    def rows_of_indices(self, mode: int, indices: np.ndarray) -> np.ndarray:
+        """The factor row of each index, or -1 for an id that was not in use."""
+        ids = self.ids(mode)
+        if ids is None:
+            return indices
+        rows = np.searchsorted(ids, indices.astype(np.int64)).clip(max=len(ids) - 1)
+        return np.where(ids[rows] == indices, rows, -1)
+
+    def rows_of_labels(self, mode: int, wanted: Sequence[Any]) -> np.ndarray:
+        """The factor row of each label. Numbers and dates may be given as text."""
+        import pandas as pd
+
+        labels = self.row_labels(mode)
+        asked = pd.Series(list(wanted), dtype=object)
+        if labels.dtype.kind == "M":
+            keys = pd.to_datetime(asked, errors="coerce", format="ISO8601")
+        elif labels.dtype.kind in "iuf":
+            keys = pd.to_numeric(asked, errors="coerce", dtype_backend="numpy_nullable")
+        else:
+            keys, labels = asked.astype(str), labels.astype(TEXT).astype(object)
+        known = pd.Index(labels)
+        if not known.is_unique:
+            raise ValueError(f"{self.name(mode)} has repeated labels, so give its rows by index")
+        rows = known.get_indexer(keys)
+        if (rows < 0).any():
+            raise ValueError(f"{self.name(mode)} has no label {str(asked[int(np.argmin(rows))])!r}")
+        return rows

@@ -1,0 +1,151 @@
+"""``teracp fit`` and ``teracp rank``."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import checks
+from ..api import Interrupted, cp
+from ..io.atomic import replacing
+from ..io.load import load
+from ..io.model_file import load_model
+from ..methods import ALS, GaussNewton, Method, Paracomp, Streamed
+from ..sparse.plan import SCHEMES
+from . import options
+from .options import FILE, OUTPUT, bundle, check_outputs, mode_list
+
+METHODS = {"als": ALS, "gauss-newton": GaussNewton, "streamed": Streamed, "paracomp": Paracomp}
+
+solving = bundle(
+    "solving",
+    ("--starts", {"type": int, "help": "Keep the best of this many starts."}),
+    ("--seed", {"type": int, "help": "Of every random choice. [default: 0]"}),
+    ("--tol", {"type": float, "help": "Stop when the error falls by less than this share. 0 never stops early."}),
+    ("--max-iter", {"type": int, "help": "The most iterations."}),
+    ("--nonneg", {"is_flag": True, "help": "Keep every factor non-negative."}),
+    ("--nonneg-modes", {"type": mode_list, "metavar": "A,B", "help": "Keep these modes' factors non-negative."}),
+    ("--ridge", {"type": float, "help": "A penalty on the factors' squared norms."}),
+    ("--memory", {"metavar": "SIZE", "help": "The most memory to use, such as 2GB."}),
+    ("--threads", {"type": int, "help": "[default: all cores]"}),
+    ("--device", {"metavar": "NAME", "help": "[default: cpu]"}),
+    ("--progress/--no-progress", {"help": "[default: on a terminal]"}),
+)
+choosing = bundle(
+    "choosing",
+    ("--method", {"type": click.Choice(["auto", *METHODS], case_sensitive=False), "help": "[default: auto]"}),
+    ("--engine", {"type": click.Choice(SCHEMES), "help": "ALS, Gauss-Newton: the sparse scheme."}),
+    ("--accelerate/--no-accelerate", {"help": "ALS: extrapolate, or follow the textbook."}),
+    ("--passes", {"type": int, "help": "Streamed: the most reads of the data."}),
+    ("--replica", {"type": int, "help": "Paracomp: the replicas' length."}),
+    ("--replicas", {"type": int, "help": "Paracomp: their number."}),
+    ("--anchors", {"type": int, "help": "Paracomp: the columns that they share."}),
+    ("--block", {"type": int, "help": "Paracomp: the blocks' length."}),
+)
+
+
+def _method(method: str = "auto", **settings: Any) -> Method | None:
+    """An option that belongs to a method implies it."""
+    if method == "auto" and not settings:
+        return None
+    for name, kind in METHODS.items():
+        if method in (name, "auto") and set(settings) <= set(kind.__dataclass_fields__):  # type: ignore[attr-defined]
+            return kind(**settings)
+    raise ValueError(
+        f"--{' and --'.join(settings)} cannot go {'together' if method == 'auto' else 'with --method ' + method}"
+    )
+
+
+def _cp_options(solving: dict[str, Any]) -> dict[str, Any]:
+    return {"nonneg" if key == "nonneg_modes" else key: value for key, value in solving.items()}
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("-r", "--rank", type=int, required=True, help="The number of components.")
+@click.option("-o", "--output", type=OUTPUT, help="Save the model here (.npz, or .ktensor for text).")
+@click.option("--report", type=OUTPUT, help="Write an HTML report here.")
+@options.as_json
+@options.reading
+@click.option("--init", metavar="START", help="random, hosvd, or a model's file.")
+@click.option("--fixed", type=mode_list, metavar="A,B", help="Modes that keep their factors from --init.")
+@click.option("--checkpoint", type=OUTPUT, help="Save an out-of-core fit's progress here, and resume from it.")
+@solving
+@choosing
+def fit(
+    file: Path,
+    rank: int,
+    output: Path | None,
+    report: Path | None,
+    as_json: bool,
+    init: str | None,
+    fixed: list[int | str] | None,
+    checkpoint: Path | None,
+    reading: dict[str, Any],
+    solving: dict[str, Any],
+    choosing: dict[str, Any],
+) -> int:
+    """Fit a CP model to a tensor or a table. Ctrl-C saves the model so far."""
+    checks.whole(rank, "rank", 1, checks.MAX_RANK)
+    start = None if init in (None, "random", "hosvd") else Path(init or "")
+    check_outputs([file, start], [output, report, checkpoint])
+    settings = {"method": _method(**choosing), "init": load_model(start) if start else init, "fixed": fixed or ()}
+    status = 0
+    try:
+        model = cp(load(file, **reading), rank, checkpoint=checkpoint, **settings, **_cp_options(solving))
+    except Interrupted as interruption:
+        model, status = interruption.model, 130
+        unused = (Path(f"{file.name.split('.')[0]}-interrupted{n or ''}.npz") for n in itertools.count())
+        output = output or next(path for path in unused if not path.exists())
+    if output:
+        model.save(output)
+    if status:
+        click.echo(f"teracp: interrupted: the model so far is in {output}", err=True)
+    if as_json:
+        options.print_json(options.model_fields(model))
+    else:
+        click.echo(options.printable(model))
+    if report:
+        model.report(report)
+    return status
+
+
+def _ranks(text: str) -> list[int]:
+    """Such as 1-8 or 2,4,8."""
+    ends = [
+        [checks.whole(int(end), "a rank", 1, checks.MAX_RANK) for end in re.split(r"-|\.\.|:", part)]
+        for part in text.split(",")
+    ]
+    return [rank for part in ends for rank in range(part[0], part[-1] + 1)]
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--ranks", type=_ranks, default="1-8", show_default=True, help="Such as 1-8 or 2,4,8.")
+@click.option("--plot", type=OUTPUT, help="Save a figure here (.png, .svg or .pdf).")
+@options.as_json
+@options.reading
+@solving
+def rank(
+    file: Path, ranks: list[int], plot: Path | None, as_json: bool, reading: dict[str, Any], solving: dict[str, Any]
+) -> None:
+    """Compare ranks, and recommend one."""
+    from ..analysis.rank import select_rank
+
+    check_outputs([file], [plot])
+    selection = select_rank(load(file, **reading), ranks, **_cp_options(solving))
+    if as_json:
+        options.print_json(
+            {"best": selection.best, "reason": selection.reason, "ranks": [s._asdict() for s in selection.scores]}
+        )
+    else:
+        click.echo(selection)
+    if plot:
+        from matplotlib.figure import Figure
+
+        with replacing(plot) as image:
+            selection.plot(Figure()).savefig(image, format=plot.suffix[1:].lower() or "png", dpi=150)

@@ -1,0 +1,94 @@
+"""``teracp show``, ``teracp predict`` and ``teracp report``."""
+
+from __future__ import annotations
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from ..io.compressed import ending
+from ..io.model_file import load_model
+from ..model import CPModel
+from . import options
+from .options import FILE, OUTPUT, check_outputs
+
+
+@click.command()
+@click.argument("file", metavar="MODEL", type=FILE)
+@click.option(
+    "--top", type=click.IntRange(0), default=5, show_default=True, help="Rows to list for each component and mode."
+)
+@click.option("--csv", "table", type=OUTPUT, help="Write the weights and factors here, with their labels.")
+@options.as_json
+def show(file: Path, top: int, table: Path | None, as_json: bool) -> None:
+    """Summarise a model, with each component's largest loadings."""
+    check_outputs([file], [table])
+    model = load_model(file)
+    if table:
+        model.to_csv(table)
+    if as_json:
+        return options.print_json(options.model_fields(model))
+    lines = [repr(model)]
+    for component, rows in model.top(top).groupby("component") if top else ():
+        lines.append(f"\ncomponent {component}, weight {model.weights[component]:.5g}")
+        width = rows["mode"].str.len().max()
+        for mode, items in rows.groupby("mode", sort=False):
+            lines.append(
+                f"  {mode:{width}}  "
+                + ", ".join(f"{label} ({x:.2f})" for label, x in zip(items["label"], items["loading"]))
+            )
+    click.echo(options.printable("\n".join(lines)))
+
+
+@click.command()
+@click.argument("file", metavar="MODEL", type=FILE)
+@click.argument("cells", nargs=-1, required=True)
+@options.as_json
+def predict(file: Path, cells: tuple[str, ...], as_json: bool) -> None:
+    """Print the model's value in some cells, one to a line.
+
+    A cell is a label for each mode, such as UA,ORD,7,1. A mode without labels takes an index, counted
+    as in the file that was fitted. CELLS may also be a file: a .tns of indices, or a table with a
+    column named after each mode.
+    """
+    model = load_model(file)
+    order = len(model.shape)
+    if len(cells) == 1 and Path(cells[0][:255]).is_file():
+        columns = _columns_of(Path(cells[0]), model)
+    else:
+        rows = (
+            [list(cells)]
+            if len(cells) == order and "," not in "".join(cells)
+            else list(csv.reader(cells, skipinitialspace=True))
+        )
+        if bad := [",".join(row) for row in rows if len(row) != order]:
+            raise ValueError(f"{bad[0]!r} is neither a file nor {order} labels with commas between them")
+        columns = list(zip(*rows))
+    values = model.predict(dict(enumerate(columns))).tolist()
+    if as_json:
+        options.print_json({"predictions": values})
+    else:
+        click.echo("\n".join(map(repr, values)))
+
+
+def _columns_of(path: Path, model: CPModel) -> list[Any]:
+    if ending(path) not in (".csv", ".tsv"):
+        return list(np.loadtxt(path, np.int64, usecols=range(len(model.shape)), ndmin=2, encoding="utf-8-sig").T)
+    from ..io.table import text_columns
+
+    columns, _ = text_columns(path, model.modes or range(len(model.shape)), None, None)
+    return [column.cells.astype(str).str.strip() for column in columns]
+
+
+@click.command()
+@click.argument("file", metavar="MODEL", type=FILE)
+@click.option("-o", "--output", type=OUTPUT, help="[default: the model's name, ending in .html]")
+def report(file: Path, output: Path | None) -> None:
+    """Write one self-contained HTML page about a model."""
+    output = output or file.with_suffix(".html")
+    check_outputs([file], [output])
+    load_model(file).report(output)
+    click.echo(output)

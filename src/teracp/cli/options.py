@@ -1,0 +1,111 @@
+"""Options and checks that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..model import CPModel
+
+FILE = click.Path(exists=True, path_type=Path)
+OUTPUT = click.Path(path_type=Path)
+Command = Callable[..., Any]
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def integers(text: str) -> tuple[int, ...]:
+    """Such as 10,20,30 or 10x20x30."""
+    return tuple(int(part) for part in re.split("[,x]", text))
+
+
+def mode_list(text: str) -> list[int | str]:
+    return [int(part) if part.strip().isdecimal() else part.strip() for part in text.split(",")]
+
+
+def bundle(name: str, *options: tuple[str, dict[str, Any]]) -> Callable[[Command], Command]:
+    """Several options that reach the command as one dict, ``name``, of those that were given."""
+
+    def decorate(command: Command) -> Command:
+        keys = [flag.split("/")[0].removeprefix("--").replace("-", "_") for flag, _ in options]
+
+        @functools.wraps(command)
+        def gathered(**given: Any) -> Any:
+            chosen = {key: value for key in keys if (value := given.pop(key)) is not None}
+            return command(**given, **{name: chosen})
+
+        for flag, settings in reversed(options):
+            click.option(flag, default=None, **settings)(gathered)
+        return gathered
+
+    return decorate
+
+
+reading = bundle(
+    "reading",
+    (
+        "--modes",
+        {"metavar": "A,B,C", "help": "A table's index columns, by name or position from 0. DATE:day bins dates."},
+    ),
+    ("--value", {"metavar": "COLUMN", "help": "A table's column to add up. Without it, rows are counted."}),
+    ("--aggregate", {"type": click.Choice(["sum", "mean"]), "help": "How to combine the rows of one cell."}),
+    ("--log1p", {"is_flag": True, "help": "Take log(1 + x) of a table's cells."}),
+    ("--header/--no-header", {"help": "Whether a table starts with a header, where that is unclear."}),
+    ("--decimal", {"type": click.Choice([".", ","]), "help": "The decimal mark, where that is unclear."}),
+    ("--dayfirst/--monthfirst", {"help": "How to read 01/02/2024, where that is unclear."}),
+    ("--absent", {"type": click.Choice(["zero", "missing"]), "help": "What an unlisted cell is. [default: zero]"}),
+    ("--base", {"type": click.IntRange(0, 1), "help": "The first index in a .tns file."}),
+    ("--variable", {"metavar": "NAME", "help": "Which array of a .mat, HDF5, Zarr or netCDF file."}),
+    ("--shape", {"type": integers, "metavar": "I,J,K", "help": "Of raw binary, or of a .tns file."}),
+    ("--dtype", {"metavar": "TYPE", "help": "Of raw binary, such as float32."}),
+    ("--order", {"type": click.Choice(["C", "F"]), "help": "Of raw binary."}),
+)
+
+
+def check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+    """Before any work is done: every output can be written, and replaces no input and no other output."""
+    taken = [path.resolve() for path in inputs if path is not None]
+    for path in filter(None, outputs):
+        target = path.resolve()
+        if any(
+            other == target
+            or other in target.parents
+            or (other.exists() and target.exists() and other.samefile(target))
+            for other in taken
+        ):
+            raise ValueError(f"{path} is also an input or another output: name another file")
+        if target.is_dir() or not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+            raise ValueError(f"cannot write {path}: it is a folder, or its folder is missing or read-only")
+        taken.append(target)
+
+
+def printable(text: object) -> str:
+    """Labels come from users' files, and must not steer the terminal."""
+    return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(text))
+
+
+def print_json(fields: dict[str, Any]) -> None:
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    click.echo(json.dumps(plain(fields), default=str))
+
+
+def model_fields(model: CPModel) -> dict[str, Any]:
+    info = {
+        key: value for key, value in vars(model.info).items() if value is not None and key not in ("history", "times")
+    }
+    own = {"shape": model.shape, "modes": model.modes, "rank": model.rank, "weights": model.weights.tolist()}
+    return own | {"fit": model.info.fit, "iterations": model.info.iterations} | info

@@ -1,0 +1,95 @@
+"""``teracp info``, ``teracp convert`` and ``teracp generate``."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import checks, gallery, routing
+from ..io.load import load, save
+from ..io.model_file import is_model, load_model
+from ..machine import memory as memories
+from ..request import as_tensor
+from ..sparse.plan import SCHEMES
+from ..tensor import SparseTensor
+from . import options
+from .options import FILE, OUTPUT, check_outputs, integers
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("-r", "--rank", type=int, default=16, show_default=True, help="The rank to plan for.")
+@click.option("--memory", metavar="SIZE", help="The budget to plan for, such as 2GB.")
+@click.option("--engine", type=click.Choice(SCHEMES), default="auto", help="The sparse scheme to plan for.")
+@options.as_json
+@options.reading
+def info(file: Path, rank: int, memory: str | None, engine: str, as_json: bool, reading: dict[str, Any]) -> None:
+    """Describe a tensor, and the plan that a fit would follow."""
+    if is_model(file):
+        raise ValueError(f"{file} holds a model: use `teracp show`")
+    data, axes = as_tensor(load(file, **reading))
+    fields: dict[str, Any] = {"shape": axes.shape, "modes": axes.names, "dtype": str(data.dtype), "kind": "dense"}
+    if isinstance(data, SparseTensor):
+        fields |= {"kind": "sparse", "nnz": data.nnz, "density": data.nnz / math.prod(data.shape), "norm": data.norm()}
+        fields |= {"absent": data.absent, "base": None if axes.names else axes.base}
+    fields["rank"], budget = checks.whole(rank, "rank", 1, checks.MAX_RANK), memories.budget(memory)
+    try:
+        fields["plan"], fields["memory"] = routing.describe_plan(data, rank, engine, budget)
+    except memories.NotEnoughMemory as refusal:
+        fields["plan"] = f"none: {refusal}"
+    if as_json:
+        return options.print_json(fields)
+    fields["shape"], fields["modes"] = (" x ".join(f"{n:,}" for n in axes.shape), axes.names and ", ".join(axes.names))
+    if "memory" in fields:
+        fields["memory"] = f"about {memories.describe(fields['memory'])} beyond the input"
+    for key, value in fields.items():
+        if value is not None:
+            click.echo(
+                options.printable(
+                    f"{key:8} {value:{',.7g' if isinstance(value, float) else ',' if isinstance(value, int) else ''}}"
+                )
+            )
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.argument("target", type=OUTPUT, required=False)
+@click.option("-o", "--output", type=OUTPUT, help="The same as TARGET.")
+@options.reading
+def convert(file: Path, target: Path | None, output: Path | None, reading: dict[str, Any]) -> None:
+    """Write a tensor, a table or a model in the format that TARGET ends with."""
+    path = _one_target(target, output)
+    check_outputs([file], [path])
+    if is_model(file):
+        load_model(file).save(path)
+    else:
+        save(load(file, **reading), path)
+
+
+def _one_target(target: Path | None, output: Path | None) -> Path:
+    if (path := target or output) is None or (target and output):
+        raise click.UsageError("name one file to write")
+    return path
+
+
+@click.command()
+@click.argument("target", type=OUTPUT, required=False)
+@click.option("-o", "--output", type=OUTPUT, help="The same as TARGET.")
+@click.option("--shape", type=integers, metavar="I,J,K", required=True)
+@click.option("-r", "--rank", type=int, required=True)
+@click.option("--noise", type=float, default=0.0, help="The standard deviation of each entry's noise.")
+@click.option("--collinearity", type=float, help="The cosine between a factor's columns.")
+@click.option("--dtype", type=click.Choice(["float32", "float64"]), default="float64", show_default=True)
+@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--truth", type=OUTPUT, help="Save the planted model here.")
+def generate(target: Path | None, output: Path | None, truth: Path | None, **settings: Any) -> None:
+    """Write a dense tensor with known factors, block by block (.npy, .zarr, .h5 and others)."""
+    path = _one_target(target, output)
+    check_outputs([], [path, truth])
+    tensor = gallery.planted(**settings)
+    save(tensor, path)
+    if truth:
+        tensor.model().save(truth)

@@ -1,0 +1,1 @@
+"""Dense tensors that fit in memory."""

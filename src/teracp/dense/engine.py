@@ -1,0 +1,175 @@
+"""MTTKRP of a dense tensor in memory, through a dimension tree."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..algebra import Factors, khatri_rao, safe_scale
+from ..machine.threads import shares, spans
+from ..seams import Consumer, Problem, Result
+from ..solvers.masked import MaskedProblem, pair_count
+from ..tree import Node, Traversal
+from .plan import plan
+from .products import PIECE, Products, around
+
+ALL_ROWS = slice(None)
+
+
+class Stored:
+    """An array as it lies in memory: ``data`` is C-contiguous, and its axis k is mode ``modes[k]``."""
+
+    def __init__(self, array: np.ndarray, dtype: np.dtype) -> None:
+        self.modes = storage_order(array)
+        self.data = np.require(array.transpose(self.modes), dtype, ["C", "A", "E"])
+
+    def by_axis(self, per_mode: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [per_mode[mode] for mode in self.modes]
+
+    def array(self) -> np.ndarray:
+        return self.data.transpose(np.argsort(self.modes))
+
+
+def storage_order(array: np.ndarray) -> tuple[int, ...]:
+    """The modes from the slowest in memory to the fastest."""
+    if array.flags.c_contiguous or array.flags.f_contiguous:
+        return tuple(range(array.ndim))[:: 1 if array.flags.c_contiguous else -1]
+    return tuple(sorted(range(array.ndim), key=lambda mode: -abs(array.strides[mode])))
+
+
+class DenseProblem(Problem):
+    """``room`` bounds the working memory in bytes, and ``textbook`` updates the modes in order.
+
+    Without ``rotate``, the plan is for a single sweep.
+    """
+
+    def __init__(
+        self,
+        stored: Stored,
+        rank: int,
+        products: Products,
+        room: int = 1 << 62,
+        textbook: bool = False,
+        norm2: float | None = None,
+        scale: float = 1.0,
+        rotate: bool = True,
+    ) -> None:
+        self.stored, self.products, self.scale = stored, products, scale
+        data, self.axis_of = stored.data, tuple(np.argsort(stored.modes).tolist())
+        self.shape, self.entries = stored.array().shape, data.size
+        self.dtype = data.dtype if data.dtype.kind == "f" else np.dtype(np.float64)
+        self.norm2 = products.square_sum(data) if norm2 is None else norm2
+        self.plan = plan(data.shape, rank, self.axis_of if textbook else None, room // self.dtype.itemsize, rotate)
+        self.order = [stored.modes[axis] for axis in self.plan.order]
+        self.name = str(self.plan)
+
+    def engine(self, factors: Factors) -> DenseEngine:
+        return DenseEngine(self, [np.array(factor, self.dtype, order="C") for factor in factors])
+
+    def residual(self, factors: Factors, known: np.ndarray | None = None) -> float:
+        return self.products.residual(self.stored.data, self.stored.by_axis(factors), 1 / self.scale, known)
+
+    def covariance(self, mode: int) -> Callable[[np.ndarray], np.ndarray]:
+        view = around(self.stored.data, self.axis_of[mode], self.axis_of[mode])
+        return lambda basis: self.products.covariance(view, basis, 1 / self.scale)
+
+
+class DenseEngine:
+    def __init__(self, problem: DenseProblem, factors: Factors) -> None:
+        self.factors, self._problem = factors, problem
+        self._traversal = Traversal(problem.plan.trees)
+
+    def changed(self, mode: int) -> None:
+        self._traversal.changed(self._problem.axis_of[mode])
+
+    def equations(self, mode: int, consume: Consumer[Result]) -> list[Result]:
+        return [consume(ALL_ROWS, self.mttkrp(mode), None)]
+
+    def mttkrp(self, mode: int) -> np.ndarray:
+        problem, rank = self._problem, self.factors[0].shape[1]
+        axis, factors = problem.axis_of[mode], problem.stored.by_axis(self.factors)
+
+        def through(traversal: Traversal, factors: Factors) -> np.ndarray:
+            contract = functools.partial(self._contract, factors)
+            return contract(*traversal.descend(axis, contract)).reshape(factors[0].shape[1], -1).T
+
+        if problem.plan.columns >= rank:
+            return through(self._traversal, factors)
+        batches = spans(rank, problem.plan.columns)
+        return np.hstack([through(Traversal(problem.plan.trees), [f[:, part] for f in factors]) for part in batches])
+
+    def _contract(self, factors: Factors, parent: Node, child: Node, value: np.ndarray | None) -> np.ndarray:
+        problem = self._problem
+        for step in problem.plan.planner.steps(parent, child):
+            table = khatri_rao([factors[axis] for axis in step.dropped])
+            if value is None:
+                table = table if problem.scale == 1 else table / problem.scale
+                value = problem.products.contract(around(problem.stored.data, step.first, step.last), table)
+            else:
+                inner = math.prod(len(factors[axis]) for axis in step.modes[step.last + 1 :])
+                value = self._by_column(value.reshape(len(value), -1, len(table), inner), table.T.copy())
+        assert value is not None
+        return value
+
+    def _by_column(self, value: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """``out[r, i, j] = sum_k table[r, k] value[r, i, k, j]``."""
+
+        def share(part: slice) -> np.ndarray:
+            if value.shape[3] == 1:
+                return value[part, :, :, 0] @ table[part, :, None]
+            return table[part, None, None, :] @ value[part]
+
+        threads = self._problem.products.threads
+        if value.size < 4 * PIECE:
+            return share(slice(None))
+        return np.concatenate(threads.map(share, shares(len(value), min(threads.count, len(value)))))
+
+
+def extremes(data: np.ndarray) -> tuple[float, bool]:
+    """The largest magnitude, and whether any cell is NaN. Infinity is refused."""
+    flat, peak, missing = data.reshape(-1), 0.0, False
+    for part in spans(flat.size, PIECE):
+        sizes = np.abs(flat[part])
+        missing = missing or bool(np.isnan(sizes.max()))
+        peak = max(peak, float(np.fmax.reduce(sizes, initial=0)))
+    if peak == math.inf:
+        raise ValueError("the tensor holds infinity: make such cells NaN to leave them out of the fit")
+    return peak, missing
+
+
+def as_floats(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A plain array of ``dtype``, with NaN in the masked cells."""
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    filled = np.array(array, dtype, order="K")
+    filled[np.ma.getmaskarray(array)] = np.nan
+    return filled
+
+
+def prepare(
+    array: np.ndarray, dtype: np.dtype, rank: int, products: Products, room: int, textbook: bool, owned: bool
+) -> Problem:
+    """Read the data once for its norm. NaN and masked cells are missing. An ``owned`` array may be changed."""
+    stored = Stored(as_floats(array, dtype), dtype)
+    norm2 = products.square_sum(stored.data)
+    if 0 < norm2 < math.inf and safe_scale(math.sqrt(norm2), dtype) == 1:
+        return DenseProblem(stored, rank, products, room, textbook, norm2)
+    peak, missing = extremes(stored.data)
+    scale = safe_scale(peak, dtype)
+    if missing:
+        pattern = Stored(stored.array() == stored.array(), np.dtype(bool))
+        if not owned and np.may_share_memory(stored.data, array):
+            stored.data = stored.data.copy()
+        flat, known = stored.data.reshape(-1), pattern.data.reshape(-1)
+        for part in spans(flat.size, PIECE):
+            flat[part][~known[part]] = 0
+    pieces = (stored.data.reshape(-1)[part] / scale for part in spans(array.size, PIECE))
+    values = DenseProblem(stored, rank, products, room, textbook, sum(map(products.square_sum, pieces)), scale)
+    if not missing:
+        return values
+    room = min(room, max(stored.data.nbytes // 5, 1 << 23))
+    counts = DenseProblem(pattern, pair_count(rank), products, room, textbook, np.count_nonzero(pattern.data))
+    return MaskedProblem(values, counts, lambda factors: values.residual(factors, pattern.data))

@@ -1,0 +1,184 @@
+"""The few operations that read a whole dense tensor. None of them copies it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..algebra import CACHE_BYTES, khatri_rao
+from ..machine.threads import SERIAL, Threads, shares, spans
+
+COMPILED_ENTRIES = 1 << 24  # below this, loading the kernels takes longer than they save
+COMPILED_RANK = 48  # above this, BLAS is as good
+PARALLEL_WORK = 1 << 21  # multiplications that are worth a thread
+PIECE = 1 << 17  # entries that are converted or copied at a time
+
+
+def around(array: np.ndarray, first: int, last: int) -> np.ndarray:
+    """A three-way view: the axes before ``first``, those up to ``last``, and the rest."""
+    return array.reshape(math.prod(array.shape[:first]), math.prod(array.shape[first : last + 1]), -1)
+
+
+def _boxes(outer: int, inner: int, positions: int) -> list[tuple[slice, slice]]:
+    """Cut an outer x inner grid into boxes of about ``positions``."""
+    if positions >= inner:
+        return [(rows, slice(0, inner)) for rows in spans(outer, positions // inner)]
+    return [(rows, part) for rows in spans(outer, 1) for part in shares(inner, -(-inner // positions))]
+
+
+@dataclass(frozen=True)
+class Products:
+    """How the operations are run: on which threads, and by our kernels or by BLAS."""
+
+    threads: Threads = SERIAL
+    compiled: bool = False
+
+    def _ways(self, work: int) -> int:
+        return max(1, min(work // PARALLEL_WORK, self.threads.count))
+
+    def contract(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """``out[r, i, j] = sum_k w[k, r] x[i, k, j]``, in the precision of ``w``."""
+        (outer, length, inner), rank = x.shape, w.shape[1]
+        compiled = self.compiled and rank <= COMPILED_RANK and x.dtype == w.dtype and (inner == 1 or inner >= 8)
+        multiply = _by_kernel(x, w) if compiled else _by_blas(x, w)
+        ways, least = self._ways(x.size * max(rank, 4)), 64 if inner == 1 else 512
+        if outer * inner < least * ways and length > 16 * ways > 16:  # a small result: share out the sum
+
+            def partial(part: slice) -> np.ndarray:
+                out = np.empty((rank, outer, inner), w.dtype)
+                multiply(slice(0, outer), part, slice(0, inner), out)
+                return out
+
+            return np.sum(self.threads.map(partial, shares(length, ways)), axis=0)
+        out = np.empty((rank, outer, inner), w.dtype)
+        count = ways * min(4, max(1, x.size // (ways * 4 * PIECE))) if ways > 1 else 1
+        positions = -(-outer * inner // count) if x.dtype == w.dtype else PIECE // length
+        boxes = _boxes(outer, inner, max(positions, least))
+        self.threads.map(lambda box: multiply(box[0], slice(0, length), box[1], out), boxes)
+        return out
+
+    def covariance(self, x: np.ndarray, basis: np.ndarray, unit: float) -> np.ndarray:
+        """``U @ U.T @ basis``, where U is ``unit`` times the unfolding of the middle axis."""
+        outer, length, inner = x.shape
+        weighted = (basis.T * unit).astype(x.dtype)
+
+        def share(boxes: list[tuple[slice, slice]]) -> np.ndarray:
+            total = np.zeros(weighted.shape)
+            for rows, columns in boxes:
+                fibers = x[rows, :, columns].transpose(1, 0, 2).reshape(length, -1)
+                total += (weighted @ fibers * unit) @ fibers.T
+            return total
+
+        boxes = _boxes(outer, inner, max(PIECE // length, 64))
+        ways = self._ways(x.size * len(weighted))
+        return np.sum(self.threads.map(share, [boxes[part] for part in shares(len(boxes), ways)]), axis=0).T
+
+    def square_sum(self, x: np.ndarray) -> float:
+        """Infinite or NaN if an entry is, or if the squares overflow."""
+        flat = x.reshape(-1)
+
+        def share(part: np.ndarray) -> float:
+            rows, rest = np.split(part, [len(part) // 1024 * 1024])
+            rows = rows.reshape(-1, 1024)  # short sums stay accurate in float32
+            with np.errstate(all="ignore"):
+                return float(np.vecdot(rows, rows).sum(dtype=np.float64)) + float(np.square(rest).sum(dtype=np.float64))
+
+        return sum(self.threads.map(share, [flat[part] for part in shares(x.size, self._ways(4 * x.size))]))
+
+    def residual(
+        self,
+        x: np.ndarray,
+        factors: Sequence[np.ndarray],
+        unit: float = 1.0,
+        known: np.ndarray | None = None,
+        out: np.ndarray | None = None,
+    ) -> float:
+        """The squared norm of ``x * unit - model`` over the ``known`` cells. ``out`` gets the difference."""
+        rank, size = factors[0].shape[1], x.size
+        cut = min(range(1, x.ndim), key=lambda cut: math.prod(x.shape[:cut]) + math.prod(x.shape[cut:]) * 1.01)
+        *heads, last = (factor.astype(x.dtype, copy=False) for factor in factors[:cut])
+        head = khatri_rao(heads) if heads else np.ones((1, rank), x.dtype)
+        right = np.ascontiguousarray(khatri_rao([f.astype(x.dtype, copy=False) for f in factors[cut:]]).T)
+        matrix = x.reshape(-1, right.shape[1])
+        compiled = self.compiled and known is None
+
+        def share(box: tuple[slice, slice]) -> float:
+            left = khatri_rao([head[box[0]], last[box[1]]])
+            first = box[0].start * len(last) + box[1].start
+            data, mask, target = (
+                None if array is None else array.reshape(matrix.shape)[first : first + len(left)]
+                for array in (matrix, known, out)
+            )
+            return (_subtract_by_kernel if compiled else _subtract_by_blas)(data, left, right, unit, mask, target)
+
+        rows = min(-(-len(matrix) // self._ways(size * (rank + 4))), max(CACHE_BYTES // (8 * rank), 1))
+        return sum(self.threads.map(share, _boxes(len(head), len(last), rows)))
+
+
+def _subtract_by_kernel(
+    x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, _: None, out: np.ndarray | None
+) -> float:
+    from . import kernels
+
+    subtract = kernels.subtract(kernels.tile_width(x.dtype), out is not None)
+    target = np.empty(0, x.dtype) if out is None else out.ravel()
+    return subtract(_frozen(x), left.ravel(), right.ravel(), target, len(right), unit)
+
+
+def _subtract_by_blas(
+    x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, known: np.ndarray | None, out: np.ndarray | None
+) -> float:
+    total = 0.0
+    for columns in spans(x.shape[1], 4096):
+        for rows in spans(len(x), PIECE // 2 // (columns.stop - columns.start)):
+            difference = left[rows] @ right[:, columns]
+            np.subtract(x[rows, columns] if unit == 1 else x[rows, columns] * unit, difference, out=difference)
+            if known is not None:
+                difference *= known[rows, columns]
+            if out is not None:
+                out[rows, columns] = difference
+            total += float(np.vecdot(difference, difference).sum(dtype=np.float64))
+    return total
+
+
+Multiply = Callable[[slice, slice, slice, np.ndarray], None]
+
+
+def _frozen(x: np.ndarray) -> np.ndarray:
+    """A flat read-only view, so that one compiled kernel serves writable and read-only input."""
+    flat = x.reshape(-1).view()
+    flat.flags.writeable = False
+    return flat
+
+
+def _by_kernel(x: np.ndarray, w: np.ndarray) -> Multiply:
+    from . import kernels
+
+    rank, data, weights = w.shape[1], _frozen(x), _frozen(np.ascontiguousarray(w))
+    run = (
+        kernels.along(kernels.tile_width(x.dtype, rank))
+        if x.shape[2] == 1
+        else kernels.across(kernels.tile_width(x.dtype))
+    )
+
+    def multiply(i: slice, k: slice, j: slice, out: np.ndarray) -> None:
+        run(data, weights, out.reshape(-1), x.shape, (i.start, i.stop, k.start, k.stop, j.start, j.stop), rank)
+
+    return multiply
+
+
+def _by_blas(x: np.ndarray, w: np.ndarray) -> Multiply:
+    def multiply(i: slice, k: slice, j: slice, out: np.ndarray) -> None:
+        piece, weights, target = x[i, k, j], w[k].T, out[:, i, j].transpose(1, 0, 2)
+        if x.shape[2] == 1:
+            piece, target = piece.T, target.T
+        step = piece.shape[1] if x.dtype == w.dtype else max(2 * PIECE * piece.shape[1] // piece.size, 16)
+        first, *rest = spans(piece.shape[1], step)
+        np.matmul(weights[:, first], piece[:, first].astype(w.dtype, copy=False), out=target)
+        for part in rest:
+            target += weights[:, part] @ piece[:, part].astype(w.dtype)
+
+    return multiply

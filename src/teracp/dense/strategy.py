@@ -1,0 +1,78 @@
+"""The default for a dense tensor in memory: compress, solve the core from several starts, and finish on the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..algebra import Factors
+from ..seams import Problem
+from ..solvers import search
+from ..solvers.driver import Job, Outcome, Run
+from ..solvers.starts import PENCIL, algebraic_start, starting_point
+from ..solvers.update import Constraints
+from .compress import CompressedProblem, Tucker, compress, core_problem
+from .engine import DenseProblem
+
+CORE_STARTS = 6
+CORE_ITERATIONS = 200
+
+
+def core_shape(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    """A little over the rank holds a tensor of that rank. Real data gains from some more."""
+    return tuple(min(n, rank + max(5, rank // 2), math.prod(shape) // n) for n in shape)
+
+
+def _core_starts(problem: DenseProblem, job: Job) -> Iterator[Factors]:
+    count = job.starts or max(search.default_starts(problem, job.rank, CORE_STARTS), 2)
+    algebraic = algebraic_start(problem.stored.array() / np.float64(problem.scale), job.rank, job.rng(PENCIL))
+    if algebraic is not None:
+        yield algebraic
+    for number in range(count - (algebraic is not None)):
+        yield starting_point(problem, job, number)
+
+
+def solve_core(core: np.ndarray, job: Job) -> tuple[Run, list[float]]:
+    """The best unconstrained model of a small tensor, from an algebraic start and random ones."""
+    inner = search.inner_job(job, max_iter=CORE_ITERATIONS, init=None, constraints=Constraints())
+    problem = core_problem(core, job.rank, job)
+    return search.best_of(problem, _core_starts(problem, inner), search.fastest, inner, search.HEAT)
+
+
+def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, list[float]]:
+    """A model of full size from a compressed copy, under the job's constraints."""
+    if not job.constraints.names():
+        run, errors = solve_core(tucker.core, job)
+        return tucker.expand(run.factors), errors
+    inner = search.inner_job(job, max_iter=2 * CORE_ITERATIONS)
+    problem = CompressedProblem(tucker, job.rank, job)
+    problem.scale = scale
+    starts = (starting_point(problem, inner, number) for number in range(job.starts or 3))
+    run, errors = search.best_of(problem, starts, search.accelerated_als, inner, 4 * search.HEAT)
+    return run.factors, errors
+
+
+def solve(problem: Problem, job: Job) -> Outcome:
+    if job.init is not None:
+        return search.solve_directly(problem, search.fastest, "auto", job)
+    if not isinstance(problem, DenseProblem):
+        starts = search.default_starts(problem, job.rank**2, 3)
+        return search.solve_directly(problem, search.fastest, "auto", job, starts)
+    sizes = core_shape(problem.shape, job.rank)
+    largest_product = problem.entries * min(size / length for size, length in zip(sizes, problem.shape))
+    if 3 * math.prod(sizes) > problem.entries or 2 * largest_product * problem.dtype.itemsize > job.memory:
+        with job.monitor.phase("solve"):
+            small = problem.entries * job.rank <= 1 << 24 and not job.constraints.names()
+            count = job.starts or search.default_starts(problem, job.rank, 3)
+            starts = _core_starts(problem, job) if small else (starting_point(problem, job, n) for n in range(count))
+            run, errors = search.best_of(problem, starts, search.fastest, job, search.HEAT)
+        return search.outcome(problem, run, errors, "auto", job)
+    with job.monitor.phase("compress"):
+        tucker = compress(problem, sizes, job)
+    with job.monitor.phase("core"):
+        start, errors = solve_compressed(tucker, problem.scale, job)
+    with job.monitor.phase("solve"):
+        run = search.launch(problem, start, search.fastest, job).advance()
+    return search.outcome(problem, run, errors, "auto (compressed start)", job)

@@ -1,0 +1,106 @@
+"""Tensors with known factors, for tests and benchmarks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import checks
+from .algebra import Factors, hadamard, khatri_rao
+from .canonical import canonical
+from .machine.threads import spans
+from .model import CPModel
+
+
+class Planted:
+    """A lazy dense tensor: the model of ``weights`` and ``factors``, plus noise. Slice it to get entries.
+
+    An entry's noise depends on the seed and its position alone, so every read gives the same tensor.
+    """
+
+    def __init__(
+        self, weights: Any, factors: Factors, noise: float = 0.0, seed: int = 0, dtype: Any = np.float64
+    ) -> None:
+        self.dtype = checks.working_dtype(dtype)
+        self.weights, self.factors = (np.asarray(weights, self.dtype), [np.asarray(f, self.dtype) for f in factors])
+        self.shape = checks.tensor_shape(map(len, factors))
+        self.ndim, self.noise = len(self.shape), checks.amount(noise, "noise")
+        self._key = np.random.default_rng([seed, 1]).integers(2**63, dtype=np.uint64)
+        self._last = np.ascontiguousarray((self.factors[-1] * self.weights).T)
+
+    def __getitem__(self, box: Any) -> np.ndarray:
+        box = () if box is ... else box if isinstance(box, tuple) else (box,)
+        box = (*box, *[slice(None)] * (self.ndim - len(box)))
+        if len(box) != self.ndim or not all(isinstance(part, slice) for part in box):
+            raise TypeError(f"a planted tensor takes up to {self.ndim} slices")
+        rows = [factor[part] for factor, part in zip(self.factors, box)]
+        block = khatri_rao(rows[:-1]) @ self._last[:, box[-1]]
+        if self.noise:
+            self._add_noise(block, box)
+        return block.reshape([len(part) for part in rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+    def _add_noise(self, block: np.ndarray, box: Sequence[slice]) -> None:
+        """Hash each entry's position (SplitMix64), and make a normal of the two halves (Box-Muller)."""
+        *leading, last = (np.arange(*part.indices(n)).astype(np.uint64) for part, n in zip(box, self.shape))
+        fibers = np.zeros(1, np.uint64)
+        for indices, following in zip(leading, self.shape[1:]):
+            fibers = (fibers[:, None] + indices).ravel() * np.uint64(following)
+        for rows in spans(len(block), (1 << 15) // max(len(last), 1)):
+            h = (fibers[rows, None] + last + self._key) * np.uint64(0x9E3779B97F4A7C15)
+            for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+                h ^= h >> np.uint64(shift)
+                h *= np.uint64(multiplier)
+            h ^= h >> np.uint64(31)
+            radius, angle = (
+                (half.astype(np.uint32).astype(np.float32) + 0.5) * 2.0**-32 for half in (h >> np.uint64(32), h)
+            )
+            block[rows] += self.noise * np.sqrt(-2 * np.log(radius)) * np.cos(2 * math.pi * angle)
+
+    def model(self) -> CPModel:
+        """The planted model, in canonical form."""
+        return CPModel.of(
+            *canonical([self.factors[0] * self.weights, *self.factors[1:]], 1.0, self.dtype, {}, frozenset())
+        )
+
+    def mse(self, model: Any) -> float:
+        """The mean squared error of a model against this tensor without its noise."""
+        weights, factors = model
+        signed = np.concatenate([self.weights, -np.asarray(weights)], dtype=np.longdouble)
+        both = [np.hstack(pair, dtype=np.longdouble) for pair in zip(self.factors, factors)]
+        return max(float(signed @ hadamard([f.T @ f for f in both]) @ signed) / math.prod(self.shape), 0.0)
+
+
+def planted(
+    shape: Sequence[int],
+    rank: int,
+    *,
+    noise: float = 0.0,
+    collinearity: float | None = None,
+    weights: Sequence[float] | None = None,
+    dtype: Any = np.float64,
+    seed: int = 0,
+) -> Planted:
+    """A lazy tensor whose factors have standard normal entries.
+
+    Args:
+        noise: the standard deviation of the Gaussian noise on each entry.
+        collinearity: if given, the cosine between every two columns of a factor, in [0, 1).
+        weights: of the components. All 1 by default.
+    """
+    shape, rank = checks.tensor_shape(shape), checks.whole(rank, "rank", 1, checks.MAX_RANK)
+    rng = np.random.default_rng([checks.whole(seed, "seed", 0), 0, 1 << 20])
+    factors = [rng.standard_normal((length, rank)) for length in shape]
+    if collinearity is not None:
+        if not 0 <= collinearity < 1 or min(shape) < rank:
+            raise ValueError("collinearity must be in [0, 1), and needs every mode to be as long as the rank")
+        mixing = np.linalg.cholesky((1 - collinearity) * np.eye(rank) + collinearity).T
+        factors = [np.linalg.qr(factor)[0] @ mixing * math.sqrt(len(factor)) for factor in factors]
+    if weights is not None and np.shape(weights) != (rank,):
+        raise ValueError(f"there must be {rank} weights")
+    return Planted(np.ones(rank) if weights is None else weights, factors, noise, seed, dtype)

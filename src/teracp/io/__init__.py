@@ -1,0 +1,1 @@
+"""Files and tables in, tensors and models out."""

@@ -1,0 +1,90 @@
+"""Models on disk: our versioned .npz, and Tensor Toolbox's ``ktensor`` text."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from .. import checks
+from ..model import CPModel, FitInfo
+from . import labels
+from .atomic import replacing
+from .compressed import ending, reading, writing
+from .numbers import NumberText
+from .tns import header_lines, read_shape, write_numbers
+
+FORMAT, VERSION = "teracp-model", 1
+TEXT_ENDINGS = (".ktensor", ".tns", ".txt")
+
+
+def save_model(model: CPModel, path: str | os.PathLike[str]) -> None:
+    if ending(Path(path)) in TEXT_ENDINGS:
+        return _write_ktensor(model, Path(path))
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "axes": labels.encode(model.axes),
+        "info": dataclasses.asdict(model.info),
+    }
+    arrays = {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
+    with replacing(path) as file:
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), weights=model.weights, **arrays)  # type: ignore[arg-type]
+
+
+def is_model(path: Path) -> bool:
+    if ending(path) not in TEXT_ENDINGS:
+        return ending(path) == ".npz"
+    with reading(path) as file:
+        return b"ktensor" in [line.strip().lower() for line in file.read(4096).splitlines()]
+
+
+def load_model(path: str | os.PathLike[str]) -> CPModel:
+    """Read what ``model.save`` wrote, or a ``ktensor`` text file. Nothing in the file is executed."""
+    path = Path(path)
+    if ending(path) in TEXT_ENDINGS:
+        return _read_ktensor(path)
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file) as archive:
+                header = json.loads(archive["header"].tobytes())
+                if header["format"] != FORMAT:
+                    raise KeyError(FORMAT)
+                if header["version"] <= VERSION:
+                    axes, weights = labels.decode(header["axes"]), archive["weights"]
+                    factors = [archive[f"factor_{mode}"] for mode in range(len(axes.shape))]
+                    factors = checks.factor_list(factors, axes.kept, "the model", len(weights))
+                    return CPModel(weights, factors, axes, FitInfo(**header["info"]))
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, NotImplementedError):
+            raise ValueError(f"{path} is not a teracp model, or is damaged") from None
+    raise ValueError(f"{path} has format version {header['version']}, which needs a newer teracp")
+
+
+def _write_ktensor(model: CPModel, path: Path) -> None:
+    if model.axes.kept != model.shape:
+        raise ValueError("ktensor text cannot say which ids a model's rows stand for: save it as .npz")
+    with writing(path) as file:
+        file.write(header_lines("ktensor", model.shape, model.rank))
+        write_numbers(file, *model.weights[:, None])
+        for factor in model.factors:
+            file.write(header_lines("matrix", factor.shape))
+            write_numbers(file, *factor.T)
+
+
+def _read_ktensor(path: Path) -> CPModel:
+    with reading(path) as file:
+        text = NumberText(file, path)
+        if [word.lower() for word in text.words()] != ["ktensor"]:
+            raise ValueError(f"{path} is not a model: it does not start with 'ktensor'")
+        shape, (rank,) = read_shape(text), text.integers("the rank", 1)
+        weights, factors = text.floats(checks.whole(rank, "the rank", 1, checks.MAX_RANK)), []
+        for length in shape:
+            if text.words() not in (["matrix"], ["facmatrix"]) or read_shape(text) != (length, rank):
+                raise text.fault(f"expected a matrix of {length} x {rank}")
+            factors.append(text.floats(length * rank).reshape(length, rank))
+    return CPModel.of(checks.real_array(weights, "the weights"), checks.factor_list(factors, shape, "the model", rank))

@@ -1,0 +1,216 @@
+"""Finds the header, the separator and the wanted columns of an event table."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .. import checks
+from ..tensor import SparseTensor
+from .cells import BINS, NUMBER
+from .compressed import reading
+from .events import Column, tensor_of
+
+SEPARATORS = (",", "\t", ";", "|", " ")
+TOP = 200  # lines among which the header is sought
+
+Key = str | int
+
+
+def _plain(name: Any) -> str:
+    return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
+
+
+def _split(key: Key, header: Sequence[Any]) -> tuple[Key, str | None]:
+    """A column and the bin after its colon, unless the colon is part of the column's name."""
+    name, _, unit = str(key).rpartition(":")
+    return (name, unit) if name and unit in BINS and key not in header else (key, None)
+
+
+def _places(key: Key, header: Sequence[Any]) -> list[int]:
+    """Where a header has this name: exactly or else, since people retype them, in any case and spacing."""
+    name = _split(key, header)[0]
+    exact = [place for place, cell in enumerate(header) if cell == name]
+    return exact or [place for place, cell in enumerate(header) if _plain(cell) == _plain(name)]
+
+
+def _is_position(key: Key) -> bool:
+    return not isinstance(key, str) or str(_split(key, ())[0]).isdecimal()
+
+
+def _keys(modes: Sequence[Key] | str | None, value: Key | None, example: Sequence[Any]) -> list[Key]:
+    if modes is None:
+        found = ", ".join(map(str, example[:30]))
+        raise ValueError(f"say which columns of the table are the modes, by name or position. It starts with: {found}")
+    modes = [name.strip() for name in modes.split(",")] if isinstance(modes, str) else list(modes)
+    if len(modes) < 2:
+        raise ValueError("modes must name at least 2 columns")
+    return modes + ([] if value is None else [value])
+
+
+def _columns(frame: Any, header: Sequence[Any] | None, keys: Sequence[Key], where: str) -> list[Column]:
+    """``frame[place]`` is a column as a pandas Series."""
+    columns, width = [], len(header or frame.columns)
+    for key in keys:
+        name, unit = _split(key, header or ())
+        places = _places(key, header or ()) if isinstance(key, str) else []
+        if not places and _is_position(key):
+            places = [checks.whole(int(name), f"a column's position in {where}", 0, width - 1)]
+            name = str(header[places[0]]).strip() if header else f"column {places[0]}"
+        if len(places) != 1:
+            problem = "several columns named" if places else "no column"
+            raise ValueError(f"{where} has {problem} {name!r}: its columns are {', '.join(map(str, header or ()))}")
+        columns.append(Column(str(name), frame[places[0]], unit))
+    return columns
+
+
+def read_frame(
+    frame: Any, modes: Sequence[Key] | None = None, value: Key | None = None, **options: Any
+) -> SparseTensor:
+    """From pandas, polars or anything with ``columns`` and ``frame[name]``."""
+    header = list(frame.columns)
+
+    class ByPlace:
+        def __getitem__(self, place: int) -> pd.Series:
+            column = frame.iloc[:, place] if isinstance(frame, pd.DataFrame) else frame[header[place]].to_numpy()
+            return pd.Series(column).reset_index(drop=True)
+
+    columns = _columns(ByPlace(), header, _keys(modes, value, header), "the table")
+    return tensor_of(columns, value is not None, "the table, row", False, **options)
+
+
+def read_parquet(
+    path: Path, modes: Sequence[Key] | None = None, value: Key | None = None, **options: Any
+) -> SparseTensor:
+    file = checks.optional("pyarrow.parquet", "files", "Parquet").ParquetFile(path)
+    header = file.schema_arrow.names
+
+    class ByPlace:
+        def __getitem__(self, place: int) -> pd.Series:
+            return file.read([header[place]]).column(0).to_pandas()
+
+    columns = _columns(ByPlace(), header, _keys(modes, value, header), str(path))
+    return tensor_of(columns, value is not None, f"{path}, row", False, **options)
+
+
+def read_text(
+    path: Path, modes: Sequence[Key] | None = None, value: Key | None = None, header: bool | None = None, **options: Any
+) -> SparseTensor:
+    columns, separator = text_columns(path, modes, value, header)
+    return tensor_of(columns, value is not None, f"{path}, line", separator == ";", **options)
+
+
+def text_columns(
+    path: Path, modes: Sequence[Key] | None, value: Key | None, header: bool | None
+) -> tuple[list[Column], str]:
+    """The wanted columns as text, and the separator."""
+    from charset_normalizer import from_bytes
+
+    with reading(path) as file:
+        decoded = from_bytes(file.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
+    if decoded is None or not str(decoded).strip():
+        raise ValueError(f"{path} is empty, or is not text in UTF-8, UTF-16 or Windows-1252")
+    data = str(decoded).encode()
+    del decoded
+    top = list(itertools.islice(io.TextIOWrapper(io.BytesIO(data), "utf-8"), TOP))
+    keys = _keys(modes, value, [next(line.strip()[:300] for line in top if line.strip())])
+    separator, first, named = _dialect(top, keys, path)
+    width = len(_cells(top[first], separator))
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(data),
+            sep=r"\s+" if separator == " " else separator,
+            skiprows=first,
+            header=None,
+            names=range(width + 1),  # one more, to notice a row that is too long
+            index_col=False,
+            dtype="category",
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        raise ValueError(f"{path}: {_explain(str(error), width)}") from None
+    frame.index += first + 1
+    filled = pd.DataFrame({place: _filled(frame[place]) for place in frame.columns})
+    if filled[width].any():
+        raise ValueError(f"{path}, line {filled[width].idxmax()}: more than the {width} fields of the first row")
+    frame = frame[filled.any(axis=1)].drop(columns=width)
+    names = frame.iloc[0].tolist() if named or (_has_header(frame, path) if header is None else header) else None
+    return _columns(frame.iloc[1:] if names else frame, names, keys, str(path)), separator
+
+
+def _filled(column: pd.Series) -> pd.Series:
+    return column.notna() & ~column.isin([cell for cell in column.cat.categories if not cell.strip()])
+
+
+def _explain(message: str, width: int) -> str:
+    if found := re.search(r"in line (\d+), saw (\d+)", message):
+        return f"line {found[1]} has {found[2]} fields, and the first row has {width}"
+    return "a quote is never closed: is the file truncated?" if "EOF inside string" in message else message.strip()
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = " ".join(line.split()) if separator == " " else line
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return [line]
+
+
+def _dialect(top: list[str], keys: Sequence[Key], path: Path) -> tuple[str, int, bool]:
+    """The separator, the table's first line, and whether that is known to be a header."""
+    names = [key for key in keys if isinstance(key, str)]
+    rows = {separator: [_cells(line, separator) for line in top] for separator in SEPARATORS}
+    if not all(map(_is_position, keys)):
+        wanted = [name for name in names if not _is_position(name)]
+        places = [
+            (separator, line)
+            for separators in (SEPARATORS[:-1], " ")
+            for line in range(len(top))
+            for separator in separators
+        ]
+        separator, line = max(places, key=lambda at: sum(bool(_places(name, rows[at[0]][at[1]])) for name in wanted))
+        if any(_places(name, rows[separator][line]) for name in wanted):
+            return separator, line, True
+        start = next(line.strip()[:300] for line in top if line.strip())
+        raise ValueError(f"{path} has no column {wanted[0]!r}. It starts with: {start}")
+
+    def regularity(separator: str) -> tuple[int, bool, int, int]:
+        widths = Counter(len(row) for row in rows[separator] if len(row) > 1)
+        width, count = widths.most_common(1)[0] if widths else (0, 0)
+        return count, separator != " ", separator != ",", width  # blanks and commas also occur within cells
+
+    separator = max(SEPARATORS, key=regularity)
+    width = regularity(separator)[-1]
+    # A title has one cell, though a spreadsheet pads it to the table's width.
+    lines = [line for line, row in enumerate(rows[separator]) if sum(map(bool, row)) > 1 and not row[0].startswith("#")]
+    if not width or not lines:
+        raise ValueError(f"{path} has no columns that commas, tabs, semicolons, bars or blanks separate")
+    return separator, lines[0], False
+
+
+def _has_header(frame: pd.DataFrame, path: Path) -> bool:
+    """A header has words above columns of numbers. A row of data has numbers, or cells that recur below."""
+    first, rest = frame.iloc[0], frame.iloc[1:]
+    words = [place for place in frame.columns if first[place].strip() and not NUMBER.fullmatch(first[place].strip())]
+    for place in words:
+        below = [cell.strip() for cell in rest[place].head(TOP) if cell.strip()]
+        if (
+            2 * sum(bool(NUMBER.fullmatch(cell)) for cell in below) > len(below)
+            and not (rest[place] == first[place]).any()
+        ):
+            return True
+    if len(words) < sum(bool(cell.strip()) for cell in first) or any(
+        (rest[place] == first[place]).any() for place in words
+    ):
+        return False
+    raise ValueError(f"cannot tell whether the first row of {path} is a header: name the columns, or set `header`")

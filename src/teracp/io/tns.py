@@ -1,0 +1,156 @@
+"""FROSTT's .tns, and the text dialects of Tensor Toolbox, pyttb, GenTen, SparTen and ParTI."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any, Literal, NamedTuple
+
+import numpy as np
+
+from .. import checks
+from ..machine.threads import spans
+from ..sparse.sorting import STEP, index_dtype
+from ..streaming.source import Source
+from ..tensor import SparseTensor, sparse_of
+from .compressed import reading, writing
+from .numbers import NumberText, floats, loadtxt
+
+
+class Header(NamedTuple):
+    kind: str  #: "sptensor", "tensor" or "matrix"
+    order: int
+    shape: tuple[int, ...] | None = None
+    count: int | None = None
+    base: int | None = None
+
+
+def read_shape(text: NumberText) -> tuple[int, ...]:
+    (order,) = text.integers("the number of modes", 1)
+    return checks.tensor_shape(text.integers(f"the lengths of {order} modes", order))
+
+
+def read_header(text: NumberText) -> Header:
+    first = [word.lower() for word in text.peek()]
+    noted = (re.fullmatch(r"shape:((?:\s+\d+)+)", comment) for comment in text.comments)
+    shape = next((checks.tensor_shape(map(int, found[1].split())) for found in noted if found), None)
+    if first[:1] == ["ktensor"]:
+        raise ValueError(f"{text.path} holds a model, not a tensor: read it with load_model")
+    if first[:1] in (["sptensor"], ["tensor"], ["matrix"]):
+        text.words()
+        shape = read_shape(text)
+        count = text.integers("the number of entries", 1)[0] if first[0] == "sptensor" else math.prod(shape)
+        base = {"indices-start-at-zero": 0, "indices-start-at-one": 1}.get(first[-1])
+        return Header(first[0], len(shape), shape, count, base)
+    if len(first) == 1:
+        shape = read_shape(text)
+    elif not first and shape is None:
+        raise ValueError(f"{text.path} has no entries")
+    elif shape is None and not 2 < len(first) <= checks.MAX_ORDER + 1:
+        raise text.fault(
+            f"expected 2 to {checks.MAX_ORDER} indices and a value, and found {len(first)} fields", text.line + 1
+        )
+    return Header("sptensor", len(shape) if shape else len(first) - 1, shape)
+
+
+def read_entries(text: NumberText, header: Header, unknown_allowed: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The indices as the file has them, and the values."""
+    order = header.order
+    limits = np.array(header.shape or [checks.MAX_LENGTH - 1] * order)
+    kinds = [
+        np.dtype([("at", at, (order,)), ("value", value)]) for at, value in (("i8", "i8"), ("i8", "f8"), ("f8", "f8"))
+    ]
+
+    def parse(chunk: bytes) -> np.ndarray:
+        for kind in kinds:  # whole numbers parse fastest, and some programs write indices as 1.0e+00
+            try:
+                entries = loadtxt(chunk, kind)
+                break
+            except ValueError:
+                if kind is kinds[-1]:
+                    raise
+        at, values = entries["at"], entries["value"]
+        whole = at.dtype.kind == "i" or ((at == np.rint(at)) & (at < 2**53)).all()
+        within = at.min(initial=0) >= 0 and (at.max(initial=0) <= limits.min() or (at <= limits).all())
+        if not whole or not within or np.isinf(values).any() or (not unknown_allowed and np.isnan(values).any()):
+            raise ValueError
+        return entries
+
+    indices = f"{order} indices within the shape {header.shape}" if header.shape else f"{order} indices, none negative,"
+    coords, values = [np.empty((0, order), np.int32)], [np.empty(0)]
+    for entries in text.chunks(parse, f"{indices} and a finite value"):
+        coords.append(entries["at"].astype(index_dtype(int(entries["at"].max(initial=0)) + 1)))
+        values.append(entries["value"].astype(np.float64))
+    return np.concatenate(coords), np.concatenate(values)
+
+
+def check_count(path: Path, header: Header, found: int) -> None:
+    if header.count not in (None, found):
+        raise ValueError(
+            f"{path} declares {header.count:,} entries, but has {found:,}"
+            + ": is it truncated?" * (found < (header.count or 0))
+        )
+
+
+def index_base(path: Path, header: Header, base: int | None, has_zero: bool) -> int:
+    """One base for the whole file: as asked, as declared, or 0 if any index is 0."""
+    base = checks.whole(base, "base", 0, 1) if base is not None else header.base
+    if base == 1 and has_zero:
+        raise ValueError(f"{path} has an index 0, so it is not 1-based")
+    return int(not has_zero) if base is None else base
+
+
+def read(
+    path: Path, base: int | None = None, shape: Sequence[int] | None = None, absent: Literal["zero", "missing"] = "zero"
+) -> SparseTensor | np.ndarray:
+    with reading(path) as file:
+        text = NumberText(file, path)
+        header = read_header(text)
+        if header.kind != "sptensor":
+            values = np.concatenate([np.empty(0), *text.chunks(floats, "numbers")])
+            check_count(path, header, len(values))
+            return values.reshape(header.shape or (), order="C" if header.kind == "matrix" else "F")
+        coords, values = read_entries(text, header, absent == "missing")
+    check_count(path, header, len(values))
+    base = index_base(path, header, base, coords.min(initial=1) == 0)
+    coords -= base
+    try:
+        tensor = SparseTensor(coords, values, shape or header.shape, absent=absent)
+    except ValueError as error:
+        raise ValueError(f"{path}, read as {base}-based: {error}") from None
+    tensor.axes = dataclasses.replace(tensor.axes, base=base)
+    return tensor
+
+
+def write_numbers(file: IO[bytes], *columns: np.ndarray) -> None:
+    """Lines of numbers, each as short as it can be while it reads back exactly."""
+    for part in spans(len(columns[0]), STEP):
+        rows = zip(*(map(repr, column[part].tolist()) for column in columns))
+        file.write(("\n".join(map(" ".join, rows)) + "\n").replace(".0\n", "\n").encode())
+
+
+def header_lines(kind: str, shape: Sequence[int], *counts: int) -> bytes:
+    return "".join(f"{line}\n" for line in (kind, len(shape), " ".join(map(str, shape)), *counts)).encode()
+
+
+def write(data: Any, path: Path) -> None:
+    """1-based. A comment gives the shape where the indices do not."""
+    tensor = sparse_of(data)
+    with writing(path) as file:
+        if not tensor.nnz or tuple(tensor.coords.max(axis=0) + 1) != tensor.shape:
+            file.write(f"# shape: {' '.join(map(str, tensor.shape))}\n".encode())
+        write_numbers(file, *(tensor.coords.T + 1), tensor.values)
+
+
+def write_with_header(data: Any, path: Path) -> None:
+    """Tensor Toolbox's ``sptensor`` or ``tensor``."""
+    with writing(path) as file:
+        if isinstance(data, SparseTensor):
+            file.write(header_lines("sptensor", data.shape, data.nnz))
+            write_numbers(file, *(data.coords.T + 1), data.values)
+        else:
+            file.write(header_lines("tensor", data.shape))
+            write_numbers(file, Source(data).whole().ravel(order="F"))

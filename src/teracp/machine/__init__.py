@@ -1,0 +1,1 @@
+"""What the computer offers: threads, memory and SIMD."""

@@ -1,0 +1,137 @@
+"""A run of numbers as one SIMD value inside Numba kernels, and the decorator that compiles them.
+
+LLVM splits a vector of any width into the registers that the processor has, so one source serves
+AVX-512, AVX2 and NEON. Arrays are addressed by flat offset, and nothing is bounds-checked.
+
+Numba's disk cache notices changes only in a kernel's own file: after editing this one, delete
+the ``__pycache__`` folders.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LINE = 64  # bytes in a cache line
+I32 = ir.IntType(32)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, release the GIL, and keep the code on disk where a folder is writable."""
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
+
+
+def register_bytes() -> int:
+    """The vector width to build register tiles from."""
+    from numba.core.codegen import get_host_cpu_features
+
+    return 64 if "+avx512f" in get_host_cpu_features() else 32
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Vector({dtype}, {width})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.width))
+
+
+def emit_pointer(context: Any, builder: Any, signature: Any, args: Any, at: int = 0) -> Any:
+    """The address named by the pair of arguments (array, offset) at position ``at``."""
+    data = context.make_array(signature.args[at])(context, builder, args[at]).data
+    return builder.gep(data, [context.cast(builder, args[at + 1], signature.args[at + 1], types.intp)])
+
+
+def emit_splat(builder: Any, scalar: Any, width: int) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, I32(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(I32, width)(None))
+
+
+def emit_prefetch(builder: Any, pointer: Any, size: int) -> None:
+    start = builder.bitcast(pointer, cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [start.type, I32, I32, I32])
+    fetch = builder.module.declare_intrinsic("llvm.prefetch", [start.type], kind)
+    for offset in range(0, size, LINE):
+        builder.call(fetch, [builder.gep(start, [I32(offset)]), I32(0), I32(3), I32(1)])
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
+    """``array.flat[offset : offset + width]``."""
+    vector = Vector(array.dtype, width.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(vector).as_pointer()
+        return builder.load(builder.bitcast(emit_pointer(context, builder, signature, args), kind), align=4)
+
+    return vector(array, offset, width), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """``array.flat[offset : offset + width] = vector``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place = builder.bitcast(emit_pointer(context, builder, signature, args), args[2].type.as_pointer())
+        builder.store(args[2], place, align=4)
+
+    return types.void(array, offset, vector), emit
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(_: Any, array: Any, offset: Any, width: Any) -> Any:
+    """Start to bring in what ``load`` would read. Any address is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        size = width.literal_value * array.dtype.bitwidth // 8
+        emit_prefetch(builder, emit_pointer(context, builder, signature, args), size)
+
+    return types.void(array, offset, width), emit
+
+
+@intrinsic(prefer_literal=True)
+def splat(_: Any, like: Any, value: Any, width: Any) -> Any:
+    """``value`` in every lane, in the precision of the array ``like``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        scalar = context.cast(builder, args[1], signature.args[1], like.dtype)
+        return emit_splat(builder, scalar, width.literal_value)
+
+    return Vector(like.dtype, width.literal_value)(like, value, width), emit
+
+
+def _define(operators: tuple[Any, ...], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args, flags=["contract"])
+
+        return a(a, b), emit
+
+    def implement(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202 (Numba compares signatures)
+        if isinstance(a, Vector) and a == b:
+            return lambda a, b: apply(a, b)
+
+    for function in operators:
+        overload(function)(implement)
+
+
+_define((operator.add, operator.iadd), "fadd")
+_define((operator.sub, operator.isub), "fsub")
+_define((operator.mul, operator.imul), "fmul")

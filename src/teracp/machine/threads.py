@@ -1,0 +1,106 @@
+"""Our own threads do the parallel work, while BLAS is held to one thread each."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, ClassVar, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def cores() -> int:
+    """The number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut ``range(length)`` into slices of at most ``step``."""
+    step = max(step, 1)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def shares(length: int, count: int) -> list[slice]:
+    """Cut ``range(length)`` into ``count`` slices whose sizes differ by one at most."""
+    return [slice(length * part // count, length * (part + 1) // count) for part in range(count)]
+
+
+@functools.cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class Threads:
+    """A pool whose results come back in order, so that sums over them repeat to the bit."""
+
+    # The BLAS setting is process-wide: of several concurrent fits, the last to end restores it.
+    _lock: ClassVar = threading.Lock()
+    _users: ClassVar[int] = 0
+    _limit: ClassVar[Any] = None
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._pool = ThreadPoolExecutor(2 * count, thread_name_prefix="teracp")
+
+    def __enter__(self) -> Threads:
+        with Threads._lock:
+            if not Threads._users:
+                Threads._limit = _libraries().limit(limits=1, user_api="blas")
+            Threads._users += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        with Threads._lock:
+            Threads._users -= 1
+            if not Threads._users:
+                Threads._limit.restore_original_limits()
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Apply ``work`` to every item. The calling thread takes its share."""
+        if self.count == 1 or len(items) <= 1:
+            return [work(item) for item in items]
+        results: list[Any] = [None] * len(items)
+        queue = deque(enumerate(items))
+
+        def drain() -> None:
+            while True:
+                try:
+                    place, item = queue.popleft()
+                except IndexError:
+                    return
+                results[place] = work(item)
+
+        helpers = [self._pool.submit(drain) for _ in range(min(self.count, len(items)) - 1)]
+        try:
+            drain()
+        finally:
+            queue.clear()
+            wait(helpers)
+        for helper in helpers:
+            helper.result()
+        return results
+
+    def stream(self, work: Callable[[Item], Result], items: Iterable[Item], busy: int) -> Generator[Result, None, None]:
+        """Like ``map``, but lazy, with at most ``busy`` items in flight."""
+        remaining = iter(items)
+        flying: deque[Future[Result]] = deque()
+        try:
+            flying.extend(self._pool.submit(work, item) for item in itertools.islice(remaining, busy))
+            while flying:
+                result = flying.popleft().result()
+                flying.extend(self._pool.submit(work, item) for item in itertools.islice(remaining, 1))
+                yield result
+        finally:
+            wait(flying)
+
+
+SERIAL = Threads(1)

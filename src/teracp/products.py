@@ -1,0 +1,98 @@
+"""The public tensor products, for dense and sparse tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import checks, request
+from .algebra import evaluate
+from .dense.engine import DenseProblem, Stored, as_floats
+from .dense.products import COMPILED_ENTRIES, Products, around
+from .machine import memory
+from .machine.threads import Threads, cores
+from .methods import ALS
+from .seams import Problem, collect
+from .sparse.cells import Cells, rows_in_use
+from .streaming.source import Source
+from .tensor import SparseTensor
+
+
+def _stored(data: Any, dtype: np.dtype) -> Stored:
+    return Stored(as_floats(data if isinstance(data, np.ndarray) else Source(data).whole(), dtype), dtype)
+
+
+def mttkrp(X: Any, factors: Any, mode: int | str, *, engine: str = "auto", threads: int | None = None) -> np.ndarray:
+    """The unfolding of ``X`` in ``mode`` times the Khatri-Rao product of the other modes' factors.
+
+    ``factors`` has one matrix per mode, and that of ``mode`` is ignored. In modes of raw ids they may
+    have just the rows in use, as a model's do, and then so has the result. A sparse tensor keeps its sorted copies
+    from call to call. ``engine`` is as for ``ALS``.
+    """
+    data, axes = request.as_tensor(X)
+    mode, scheme = axes.number(mode), ALS(engine).engine
+    if isinstance(data, SparseTensor):
+        cells, kept = rows_in_use(data)
+        if kept.kept == data.shape or any(
+            np.shape(f)[:1] == (k,) != (n,) for f, k, n in zip(factors, kept.kept, data.shape)
+        ):
+            axes = kept
+        else:
+            cells = Cells(data.coords, data.values, data.shape)
+    factors = checks.factor_list(factors, [None if m == mode else n for m, n in enumerate(axes.kept)], "factors", None)
+    given = [factor for m, factor in enumerate(factors) if m != mode]
+    dtype, rank = np.result_type(checks.working_dtype(data.dtype), *given), given[0].shape[1]
+    factors[mode] = np.broadcast_to(np.zeros(rank), (axes.kept[mode], rank))
+    with Threads(cores() if threads is None else checks.whole(threads, "threads")) as pool:
+        if isinstance(data, SparseTensor):
+            from .sparse.problem import SparseProblem
+
+            problem: Problem = SparseProblem(cells, rank, dtype, scheme, False, memory.budget(None), pool)
+        else:
+            stored = _stored(data, dtype)
+            problem = DenseProblem(stored, rank, Products(pool, stored.data.size >= COMPILED_ENTRIES), norm2=math.nan)
+        return collect(problem.engine(factors), mode)
+
+
+def ttv(X: Any, vectors: Any, modes: int | str | Sequence[int | str]) -> Any:
+    """Multiply ``X`` by a vector in each of ``modes``, which then vanish.
+
+    With no mode left the result is a float, and with one an array. With more it is of the same
+    kind as ``X``: an array or a SparseTensor. Unlisted cells count as zero.
+    """
+    data, axes = request.as_tensor(X)
+    chosen = checks.mode_numbers(modes, len(axes.shape), axes.names)
+    if len(chosen) == 1 and len(vectors) and np.ndim(vectors[0]) == 0:
+        vectors = [vectors]
+    if not 0 < len(chosen) == len(set(chosen)) == len(vectors):
+        raise ValueError(f"ttv needs distinct modes and one vector for each, not {len(vectors)} for {chosen}")
+    columns = {mode: checks.real_array(vector, f"the vector for mode {mode}") for mode, vector in zip(chosen, vectors)}
+    for mode, vector in columns.items():
+        if vector.shape != (axes.shape[mode],):
+            raise ValueError(f"the vector for mode {mode} has shape {vector.shape}, not {(axes.shape[mode],)}")
+    dtype = np.result_type(checks.working_dtype(data.dtype), *columns.values())
+    left = [mode for mode in range(len(axes.shape)) if mode not in columns]
+    if isinstance(data, SparseTensor):
+        terms = data.values * evaluate(
+            [v[:, None] for v in columns.values()], data.coords[:, chosen], np.ones(1, dtype)
+        )
+        shape = [data.shape[mode] for mode in left]
+        if len(left) > 1:
+            names, labels = axes.names and [axes.names[m] for m in left], [axes.labels[m] for m in left]
+            return SparseTensor(data.coords[:, left], terms, shape, modes=names, labels=labels)
+        if not left:
+            return float(terms.sum(dtype=np.float64))
+        memory.require(8 * shape[0], memory.budget(None), "the resulting vector")
+        return np.bincount(data.coords[:, left[0]], terms, shape[0]).astype(dtype)
+    stored = _stored(data, dtype)
+    value, order = stored.data, list(stored.modes)
+    with Threads(cores()) as pool:
+        for mode in sorted(chosen, key=lambda mode: -axes.shape[mode]):
+            axis = order.index(mode)
+            product = Products(pool).contract(around(value, axis, axis), columns[mode].astype(dtype)[:, None])
+            order.remove(mode)
+            value = product.reshape([axes.shape[m] for m in order])
+    return value.transpose(np.argsort(order)) if left else float(value)

@@ -1,0 +1,132 @@
+"""Which strategy serves which kind of tensor and method."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import checks
+from .dense import engine as dense
+from .dense import strategy
+from .dense.plan import plan as dense_plan
+from .dense.products import COMPILED_ENTRIES, Products
+from .machine import memory
+from .machine.threads import Threads, cores
+from .methods import ALS, GaussNewton, Method, Paracomp, Streamed
+from .seams import Problem
+from .solvers import search
+from .solvers.driver import Job, Outcome
+from .solvers.masked import pair_count
+from .sparse.cells import RowFormat, rows_in_use
+from .sparse.plan import plan as sparse_plan
+from .streaming.plan import plan as stream_plan
+from .streaming.source import Source, is_mapped
+from .tensor import SparseTensor
+
+SPARSE_STARTS = 3
+
+
+def solve(data: Any, method: Method | None, job: Job) -> Outcome:
+    sparse = isinstance(data, SparseTensor)
+    if isinstance(method, Streamed | Paracomp) and sparse:
+        raise TypeError(f"{type(method).__name__} is for dense data: a sparse tensor takes ALS or GaussNewton")
+    if isinstance(method, GaussNewton | Paracomp):
+        _refuse(method, job.constraints.names())
+    if isinstance(method, Paracomp):
+        from .streaming import paracomp
+
+        _refuse(method, [name for name in ("init", "starts") if getattr(job, name) is not None])
+        return paracomp.solve(Source(data), method, job)
+    if isinstance(method, Streamed) or (
+        method is None and not sparse and (job.checkpoint or not fits(data, job.rank, job.memory))
+    ):
+        from .streaming import streamed
+
+        return streamed.solve(Source(data), method or Streamed(), job)
+    if job.checkpoint:
+        raise ValueError("checkpoint is for Streamed and Paracomp: to go on from a saved model, pass it as init")
+    with job.monitor.phase("prepare"):
+        problem = _prepare(data, method, job)
+    if problem.known == 0:
+        raise ValueError("every cell is missing, so there is nothing to fit")
+    if not problem.norm2:
+        return Outcome.zero(problem.shape, job.rank, problem.name)
+    if isinstance(method, GaussNewton):
+        _refuse(method, [] if problem.known is None else ["missing data"])
+        return search.solve_directly(problem, search.newton, "Gauss-Newton", job)
+    if method is not None:
+        return search.solve_directly(
+            problem, search.accelerated_als if method.accelerate else search.plain_als, "ALS", job
+        )
+    if not sparse:
+        return strategy.solve(problem, job)
+    starts = search.default_starts(problem, 40 * job.rank, SPARSE_STARTS) if job.init is None and job.tol != 0 else 1
+    return search.solve_directly(problem, search.accelerated_als, "ALS", job, starts)
+
+
+def describe_plan(data: Any, rank: int, scheme: str, budget: int) -> tuple[str, int]:
+    """What the default method would do, and the bytes that it would add."""
+    if isinstance(data, SparseTensor):
+        cells = rows_in_use(data)[0]
+        with Threads(cores()) as threads:
+            ranks = [rank, pair_count(rank)] if data.absent == "missing" else [rank]
+            plans = [sparse_plan(cells, RowFormat.of(r, data.dtype), scheme, False, budget, threads) for r in ranks]
+        return str(plans[0]), sum(plan.memory for plan in plans)
+    if not fits(data, rank, budget):
+        streaming = stream_plan(Source(data), rank, budget, cores())
+        return f"streamed, in {streaming}", streaming.memory
+    size = checks.working_dtype(data.dtype).itemsize
+    tree = dense_plan(tuple(data.shape[mode] for mode in Source(data).modes), rank, None, budget // size)
+    return f"in memory, {tree}", min(in_memory_need(data, rank) + tree.entries * size, budget)
+
+
+def _refuse(method: Method, options: Sequence[str]) -> None:
+    if options:
+        raise ValueError(f"{type(method).__name__} cannot honour {' and '.join(options)}: leave `method` unset")
+
+
+def in_memory_need(data: Any, rank: int) -> int:
+    """The fewest bytes that a fit of dense data in memory adds."""
+    shape, dtype = tuple(map(int, data.shape)), checks.working_dtype(data.dtype)
+    resident = isinstance(data, np.ndarray) and not is_mapped(data)
+    in_place = resident and data.dtype == dtype and data.transpose(dense.storage_order(data)).flags.c_contiguous
+    copies = (
+        0
+        if in_place and not np.ma.is_masked(data)
+        else dtype.itemsize + (not resident) * np.dtype(data.dtype).itemsize * (data.dtype != dtype)
+    )
+    return (
+        math.prod(shape) * copies + dense_plan(shape, rank, None, 0).entries * dtype.itemsize + 64 * rank * sum(shape)
+    )
+
+
+def fits(data: Any, rank: int, budget: int) -> bool:
+    """Whether to fit dense data in memory. There must be room for a filled copy, should cells be missing."""
+    need = in_memory_need(data, rank)
+    size = math.prod(map(int, data.shape)) * (checks.working_dtype(data.dtype).itemsize + 2)
+    if need > budget or max(need, size) + size // 4 <= budget or data.dtype.kind != "f":
+        return need <= budget
+    resident = isinstance(data, np.ndarray) and not is_mapped(data)
+    return resident and not np.ma.is_masked(data) and not np.isnan(data.min())
+
+
+def _prepare(data: Any, method: ALS | GaussNewton | None, job: Job) -> Problem:
+    scheme, textbook = method.engine if method else "auto", isinstance(method, ALS) and not method.accelerate
+    if isinstance(data, SparseTensor):
+        from .sparse import problem as sparse
+
+        cells, missing = rows_in_use(data)[0], data.absent == "missing"
+        return sparse.prepare(cells, data.peak(), missing, job.rank, scheme, textbook, job.memory, job.threads)
+    if scheme not in ("auto", "tree"):
+        raise ValueError(f"the {scheme} engine is for sparse tensors, and this one is dense")
+    need = in_memory_need(data, job.rank)
+    memory.require(need, job.memory, "a fit in memory (Streamed needs less)")
+    array = data if isinstance(data, np.ndarray) else Source(data).whole()
+    products = Products(job.threads, array.size >= COMPILED_ENTRIES)
+    room = min(job.memory - need, max(array.nbytes, 1 << 28))
+    return dense.prepare(
+        array, checks.working_dtype(data.dtype), job.rank, products, room, textbook, owned=array is not data
+    )

@@ -1,0 +1,1 @@
+"""The solvers, each written once against the seams, and the driver that runs them."""

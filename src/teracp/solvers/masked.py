@@ -1,0 +1,70 @@
+"""Missing data, for any kind of tensor: each row has the Gram matrix of its own known cells.
+
+Entry (r, s) of those matrices is an MTTKRP too: of the 0/1 pattern of known cells, with the
+products of columns r and s as factors. So two ordinary engines make a masked one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..algebra import CACHE_BYTES, Factors
+from ..machine.threads import spans
+from ..seams import Consumer, Problem, Result, Rows, collect
+
+
+def pair_count(rank: int) -> int:
+    return rank * (rank + 1) // 2
+
+
+class MaskedProblem(Problem):
+    """``values`` has zeros in the missing cells, and ``pattern`` is prepared for ``pair_count(rank)``."""
+
+    def __init__(self, values: Problem, pattern: Problem, residual: Callable[[Factors], float]) -> None:
+        self._values, self._pattern, self._residual = values, pattern, residual
+        self.name, self.shape, self.dtype = values.name, values.shape, values.dtype
+        self.order, self.layout = pattern.order, values.layout
+        self.norm2, self.scale = values.norm2, values.scale
+        self.entries, self.known = values.entries, round(pattern.norm2)
+
+    def engine(self, factors: Factors) -> _MaskedEngine:
+        return _MaskedEngine(self._values, self._pattern, factors)
+
+    def residual(self, factors: Factors) -> float:
+        return self._residual(factors)
+
+    def covariance(self, mode: int) -> Callable[[np.ndarray], np.ndarray]:
+        return self._values.covariance(mode)
+
+
+class _MaskedEngine:
+    def __init__(self, values: Problem, pattern: Problem, factors: Factors) -> None:
+        self._values = values.engine(factors)
+        self.factors = self._values.factors
+        rank = factors[0].shape[1]
+        self._left, self._right = np.triu_indices(rank)
+        self._unpack = np.empty((rank, rank), np.intp)
+        self._unpack[self._left, self._right] = self._unpack[self._right, self._left] = range(pair_count(rank))
+        self._pattern = pattern.engine([self._pairs(mode) for mode in range(len(factors))])
+
+    def _pairs(self, mode: int) -> np.ndarray:
+        factor = self.factors[mode]
+        return np.multiply(factor[:, self._left], factor[:, self._right], dtype=np.float64)
+
+    def changed(self, mode: int) -> None:
+        self._values.changed(mode)
+        self._pattern.factors[mode][...] = self._pairs(mode)
+        self._pattern.changed(mode)
+
+    def equations(self, mode: int, consume: Consumer[Result]) -> list[Result]:
+        rhs = collect(self._values, mode)
+        numbers = np.arange(len(rhs))
+
+        def unpack(rows: Rows, packed: np.ndarray, _: np.ndarray | None) -> list[Result]:
+            parts = spans(len(packed), 4 * CACHE_BYTES // (8 * self._unpack.size))
+            rows = numbers[rows]
+            return [consume(rows[part], rhs[rows[part]], packed[part][:, self._unpack]) for part in parts]
+
+        return [result for results in self._pattern.equations(mode, unpack) for result in results]

@@ -1,0 +1,1 @@
+"""MTTKRP engines for sparse tensors, and the planner that picks one."""

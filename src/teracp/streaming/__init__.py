@@ -1,0 +1,1 @@
+"""Dense tensors that are read block by block."""

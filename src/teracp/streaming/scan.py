@@ -1,0 +1,135 @@
+"""One pass over the data: blocks in parallel, sums in a fixed order, progress and checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..machine.threads import spans
+from ..solvers.driver import Job
+from .checkpoint import Journal, Sums, digest, fingerprint
+from .plan import StreamPlan
+from .source import Box, Grid, ReadError, Source, extent
+
+#: What one block adds: (name of a sum, which of its rows, the amount).
+Term = tuple[str, slice | None, Any]
+Work = Callable[[np.ndarray, Box], Iterable[Term]]
+
+TASK_ENTRIES = 1 << 24  # a thread adds up this many entries' terms before it hands them in
+TASKS_BETWEEN_VOTES = 16  # under MPI, on stopping and saving
+
+
+class Stopped(Exception):
+    """A pass was cut short or not begun. The argument is the stop reason."""
+
+
+class Scanner:
+    """Runs passes, and counts what they read against ``limit``, a number of passes."""
+
+    def __init__(self, source: Source, plan: StreamPlan, job: Job, method: object, limit: float = math.inf) -> None:
+        self.source, self.plan, self.job, self.limit = source, plan, job, limit
+        self.scale = 1.0  #: blocks are divided by this as they are read
+        self._entries, self._number, self._journal = 0, 0, None
+        if job.checkpoint:
+            identity, probed = fingerprint(source)
+            self._entries = probed if limit == math.inf else 0
+            start = digest(job.init) if isinstance(job.init, list) else job.init
+            settings = {"method": repr(method), "rank": job.rank, "seed": job.seed, "starts": job.starts, "init": start}
+            settings |= {
+                name: sorted(v) if isinstance(v, frozenset) else v for name, v in vars(job.constraints).items()
+            }
+            self._journal = Journal(job.checkpoint, identity | settings, plan, job.layout.rank == 0)
+            job.layout.max(0)  # every process has read the file before the first one replaces it
+            block, readers, compiled, core, needed = self._journal.plan
+            if needed > job.memory:
+                raise ValueError(f"the checkpoint {job.checkpoint} was planned for more memory: give memory={needed}")
+            self.plan = StreamPlan(tuple(block), readers, compiled, tuple(core), needed)
+
+    @property
+    def passes(self) -> float:
+        return self._entries / self.source.size
+
+    @property
+    def passes_left(self) -> float:
+        return self.limit - self.passes
+
+    def read(self, box: Box) -> np.ndarray:
+        """One small box, outside any pass."""
+        self._entries += math.prod(extent(box))
+        return self.source.read(box)
+
+    def scan(
+        self,
+        name: str,
+        work: Work,
+        shapes: Mapping[str, tuple[int, ...]],
+        inputs: Sequence[np.ndarray],
+        region: Box | None = None,
+    ) -> Sums:
+        """Sum ``work`` over the blocks of ``region``. ``inputs`` are the arrays that the sums depend on."""
+        grid = Grid(region or self.source.everything, self.plan.block, self.source.modes)
+        if self._entries + grid.entries > self.limit * self.source.size:
+            raise Stopped("passes")
+        sums = {key: np.zeros(shape) for key, shape in shapes.items()}
+        self._number += 1
+        question = f"{name} {self.scale} {digest(inputs)}" if self._journal else ""
+        done = self._journal.recall(self._number - 1, question, sums) if self._journal else 0
+        self.job.layout.max(0)
+
+        def save(blocks: int) -> None:
+            if self._journal:
+                self._journal.record(self._number - 1, question, self._totals(sums), blocks)
+
+        if done < grid.count:
+            self._gather(name, work, grid, sums, done, save)
+            save(grid.count)
+        self._entries += grid.entries
+        return self._totals(sums)
+
+    def _totals(self, sums: Sums) -> Sums:
+        return {key: self.job.layout.sum(total) for key, total in sums.items()}
+
+    def _gather(self, name: str, work: Work, grid: Grid, sums: Sums, done: int, save: Callable[[int], None]) -> None:
+        layout, readers = self.job.layout, self.plan.readers
+        per_task = max(min(TASK_ENTRIES // math.prod(self.plan.block), grid.count // 64), 1)
+        tasks = [range(done + part.start, done + part.stop) for part in spans(grid.count - done, per_task)]
+
+        def run(blocks: range) -> list[Term]:
+            terms: dict[Any, Term] = {}
+            for box in map(grid.box, blocks):
+                block = self.source.read(box)
+                with np.errstate(all="ignore"):  # the sums tell of NaN and overflow
+                    for key, rows, amount in work(block if self.scale == 1 else block / self.scale, box):
+                        if (place := (key, rows and rows.start)) in terms:
+                            np.add(terms[place][2], amount, out=terms[place][2])
+                        else:
+                            terms[place] = key, rows, np.array(amount, np.float64)
+                del block
+            return list(terms.values())
+
+        began, first, label = time.monotonic(), done, f"pass {math.floor(self.passes) + 1} ({name})"
+        rounds = spans(len(tasks), 1 if layout.size == 1 else TASKS_BETWEEN_VOTES * layout.size)
+        with contextlib.closing(self.job.threads.stream(run, tasks[layout.rank :: layout.size], readers)) as results:
+            for part in rounds:
+                try:
+                    for _ in tasks[part][layout.rank :: layout.size]:
+                        for key, rows, amount in next(results):
+                            with np.errstate(invalid="ignore"):
+                                sums[key][rows or ...] += amount
+                except ReadError:
+                    if layout.size == 1:
+                        save(done)
+                    raise
+                done, size = tasks[part][-1].stop, grid.entries / grid.count
+                rate = (done - first) * size / max(time.monotonic() - began, 1e-9)
+                self.job.monitor.progress.reading(label, done * size, grid.entries, rate)
+                interrupted = self.job.interrupted()
+                if self._journal and (interrupted or layout.max(float(self._journal.due()))):
+                    save(done)
+                if interrupted:
+                    raise Stopped("interrupted")

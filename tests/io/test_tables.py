@@ -1,0 +1,146 @@
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import teracp
+
+CLEAN = "shop,item,amount\nZ\u00fcrich,007,1.5\nZ\u00fcrich,7,2\nBern,NA,1250.25\nBern,NA,1\n"
+NAMED = {"modes": ["shop", "item"], "value": "amount"}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **options):
+        (tmp_path / "t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+        return teracp.load(tmp_path / "t.csv", **options)
+
+    return load
+
+
+def contents(X):
+    return [[str(label) for label in labels] for labels in X.labels], X.to_dense().tolist()
+
+
+EXPECTED = [["Bern", "Z\u00fcrich"], ["007", "7", "NA"]], [[0, 0, 1251.25], [1.5, 2, 0]]
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", " | "),
+    "blanks": CLEAN.replace(",", "   "),
+    "european": CLEAN.replace(",", ";").replace(".", ",").replace("1250", "1.250"),
+    "thousands": CLEAN.replace("1250.25", '"1,250.25"'),
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "windows": CLEAN.encode("cp1252"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "title": "Sales by shop,,\n\n" + CLEAN,
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty rows": CLEAN.replace("\nBern", "\n,,\n\n  \nBern") + "\n\n",
+    "header case": CLEAN.replace("shop,item,amount", " Shop ,ITEM,Amount"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+@pytest.mark.parametrize("options", [NAMED, {"modes": [0, 1], "value": 2}], ids=["by name", "by position"])
+def test_tables_as_people_save_them(load, text, options):
+    assert contents(load(text, **options)) == EXPECTED
+
+
+def test_frames_parquet_and_zip(tmp_path):
+    frame = pd.DataFrame(
+        {"shop": ["Z\u00fcrich"] * 2 + ["Bern"], "item": ["007", "7", "NA"], "amount": [1.5, 2, 1251.25]}
+    )
+    frame.to_parquet(tmp_path / "t.parquet")
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.writestr("t.csv", CLEAN)
+    for source in (frame, frame.astype({"item": "category"}), tmp_path / "t.parquet", tmp_path / "t.zip"):
+        assert contents(teracp.load(source, **NAMED)) == EXPECTED
+
+
+def test_counts_means_and_logs(load):
+    assert load(CLEAN, modes=["shop", "item"]).values.tolist() == [2, 1, 1]
+    assert load(CLEAN, **NAMED, aggregate="mean").values.tolist() == [625.625, 1.5, 2]
+    np.testing.assert_allclose(load(CLEAN, modes=["shop", "item"], log1p=True).values, np.log([3, 2, 2]))
+    ratings = load(
+        "u,i,r\na,x,0\na,y,\nb,y,4\nb,y,NA\n", modes=["u", "i"], value="r", aggregate="mean", absent="missing"
+    )
+    np.testing.assert_equal(ratings.to_dense(), [[0, np.nan], [np.nan, 4]])
+
+
+def test_whole_numbers_sort_as_numbers(load):
+    assert load("a,b\n10,x\n9,x\n-1,x\n", modes=["a", "b"]).labels[0].tolist() == [-1, 9, 10]
+
+
+def test_without_a_header(load):
+    assert load("a\tr\tb\r\nc\tr\ta\r\n", modes=[0, 1, 2]).nnz == 2
+    with pytest.raises(ValueError, match="whether the first row .* is a header"):
+        load("a,b\nc,d\n", modes=[0, 1])
+    assert [load("a,b\nc,d\n", modes=[0, 1], header=header).nnz for header in (True, False)] == [1, 2]
+
+
+def test_blank_keys_are_kept_and_reported(load):
+    with pytest.warns(UserWarning, match="2 rows have no b"):
+        assert load("a,b\nx,\ny,1\nx, \n", modes=["a", "b"]).to_dense().tolist() == [[2, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        ("2024-02-03 10:30", "2024-02-25T23:00:00Z"),
+        ("03/02/2024 10:30", "25/02/2024 23:00"),
+        ("2/3/24 10:30 AM", "2/25/24 11:00 PM"),
+        ("03.02.2024 10:30", "25.02.2024 23:00"),
+        ("3 Feb 2024 10:30", '"February 25, 2024 23:00"'),
+    ],
+)
+def test_dates_in_any_spelling(load, spelled):
+    text = "when,k\n{1},a\n{0},a\n".format(*spelled)
+    expected = {
+        "when": ["2024-02-03T10:30:00", "2024-02-25T23:00:00"],
+        "when:hour": ["2024-02-03T10", "2024-02-25T23"],
+        "when:day": ["2024-02-03", "2024-02-25"],
+        "when:week": ["2024-01-29", "2024-02-19"],
+        "when:month": ["2024-02"],
+    }
+    assert {mode: contents(load(text, modes=[mode, "k"]))[0][0] for mode in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "remedy", "value"),
+    [
+        ("a,b,v\n01/02/2024,x,1\n", "line 2, a: '01/02/2024' .* `dayfirst`", {"dayfirst": True}, 1),
+        ("a;b;v\nx;y;2\nx;y;1.234\n", "line 3, v: '1.234' .* `decimal`", {"decimal": ","}, 1236),
+        ('a,b,v\nx,y,"1,234"\n', "line 2, v: '1,234' .* `decimal`", {"decimal": "."}, 1234),
+        ("a,b,v\nx,y,1\n\nx,y,\n", "line 4, v: no value", {"absent": "missing"}, 1),
+    ],
+)
+def test_two_readings_are_refused_with_the_remedy(load, text, cause, remedy, value):
+    with pytest.raises(ValueError, match=cause):
+        load(text, modes=["a", "b"], value="v")
+    assert load(text, modes=["a", "b"], value="v", **remedy).values.tolist() == [value]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "empty"),
+        ("a,b,v\n", "no rows"),
+        ("a,c,v\nx,y,1\n", "no column 'b': its columns are a, c, v"),
+        ("a,b,b,v\nx,y,z,1\n", "several columns named 'b'"),
+        ("a,b,v\nx,y,1\nx,y,one\n", "line 3, v: 'one' is not a finite number"),
+        ("a,b,v\nx,y,1\nx,y,1,5\n", "line 3"),
+        ("a,b,v\nx,y,1\nx,y,1,5,6\n", "line 3"),
+        ('a,b,v\nx,"y,1\n', "quote is never closed"),
+    ],
+)
+def test_faults_are_named(load, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(text, modes=["a", "b"], value="v")
+
+
+def test_the_full_flights_table_gives_the_example(shared, flights):
+    X = teracp.load(shared / "sparse/flights.csv.zip", modes=flights.modes)
+    assert contents(X) == contents(flights)

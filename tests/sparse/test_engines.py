@@ -1,0 +1,169 @@
+"""Every sparse engine against the plain reference."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import reference
+from hypothesis import given
+from hypothesis import strategies as st
+
+import teracp
+from teracp.machine.threads import Threads
+from teracp.seams import collect
+from teracp.sparse import plan, tree_engine
+from teracp.sparse.cells import RowFormat, rows_in_use
+from teracp.sparse.problem import SparseProblem
+from teracp.sparse.sorting import sort_order
+from teracp.tree import Node
+
+SCHEMES = ["coo", "csf", "one csf tree", "tree", "any tree", "auto"]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def tensor(shape, count, seed=0, dtype=np.float64):
+    """With a row that holds half the entries, and empty rows."""
+    rng = np.random.default_rng(seed)
+    coords = np.stack([rng.integers(-(-3 * n // 4), size=count) for n in shape], axis=1)
+    coords[: count // 2, seed % len(shape)] = 0
+    return teracp.SparseTensor(coords, rng.standard_normal(count).astype(dtype), shape)
+
+
+def random_tree(modes, rng):
+    if len(modes) == 1:
+        return Node(tuple(modes))
+    cuts = np.unique(rng.integers(1, len(modes), size=2))
+    return Node(tuple(modes), tuple(random_tree(part.tolist(), rng) for part in np.split(np.array(modes), cuts)))
+
+
+def check(X, rank, scheme, threads, seed=0):
+    rng, order = np.random.default_rng(seed), X.ndim
+
+    def forced(cells, row, *_):
+        planner, modes = plan._Planner(cells, row, pool), rng.permutation(order).tolist()
+        return planner.tree(random_tree(modes, rng)) if scheme == "any tree" else planner.csf((tuple(modes),))
+
+    with Threads(threads) as pool, pytest.MonkeyPatch.context() as patch:
+        for module in ("tree_engine", "csf"):
+            patch.setattr(f"teracp.sparse.{module}.TASK_ENTRIES", 8)  # so that small tensors are split too
+        if " " in scheme:
+            patch.setattr("teracp.sparse.problem.plan", forced)
+        problem = SparseProblem(rows_in_use(X)[0], rank, X.dtype, scheme, False, 1 << 40, pool)
+        factors = [0.5 + factor for factor in reference.random_factors(X.shape, rank, seed)]
+        engine = problem.engine(factors)
+        for mode in [*range(order), *rng.integers(order, size=6)]:
+            expected = reference.mttkrp(X.coords, X.values, factors, mode)
+            tolerance = 300 * np.finfo(X.dtype).eps * np.abs(expected).max()
+            np.testing.assert_allclose(collect(engine, mode), expected, atol=tolerance)
+            for other in rng.permutation(order)[: rng.integers(3)]:
+                engine.factors[other][...] = factors[other] = 0.5 + rng.random(factors[other].shape)
+                engine.changed(other)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@given(
+    shape=st.lists(st.sampled_from([1, 2, 3, 17, 300]), min_size=2, max_size=6),
+    count=st.sampled_from([0, 1, 9, 700]),
+    threads=st.sampled_from([1, 2, 7]),
+    seed=st.integers(0, 99),
+)
+def test_shapes_and_threads(scheme, shape, count, threads, seed):
+    check(tensor(shape, count, seed), 5, scheme, threads, seed)
+
+
+@pytest.mark.parametrize("scheme", ["coo", "csf", "tree"])
+@pytest.mark.parametrize(("rank", "dtype"), [(1, "f8"), (16, "f8"), (50, "f8"), (200, "f8"), (20, "f4")])
+def test_ranks_and_precisions(scheme, rank, dtype):
+    check(tensor((40, 2000, 9), 3000, dtype=dtype), rank, scheme, 2)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("shape", [(9, 70_000, 80_000), (6, 5, 400, 7, 300), (300,) * 9, (2, 50) * 16])
+def test_long_modes_tables_and_high_orders(scheme, shape):
+    check(tensor(shape, 30_000 if len(shape) < 9 else 500), 5, scheme, 2)
+
+
+@given(
+    st.lists(st.sampled_from([1, 2, 1000, 2**40, 2**63 - 1]), min_size=1, max_size=5),
+    st.sampled_from([0, 1, 99, 140_000]),
+)
+def test_sorting_is_lexicographic_and_stable(lengths, count):
+    rng = np.random.default_rng(count)
+    columns = [rng.choice(rng.integers(length, size=9), count) for length in lengths]
+    with Threads(3) as pool:
+        assert np.array_equal(sort_order(columns, lengths, pool), np.lexsort(columns[::-1]))
+
+
+def test_a_heavy_row_is_shared_out():
+    tasks = tree_engine.schedule(np.array([0, 10, 2_000_010, 2_000_020]), 1000, threads=8)
+    assert sum(task.end - task.begin for task in tasks) == 2_000_020
+    assert max(task.end - task.begin for task in tasks) < 2_000_020 / 32
+
+
+def test_distinct_tuples_are_estimated_well():
+    X = tensor((500, 400, 300), 200_000)
+    estimate = rows_in_use(X)[0].distinct((0, 2), Threads(1))
+    assert estimate == pytest.approx(len(np.unique(X.coords[:, [0, 2]], axis=0)), rel=0.06)
+
+
+def test_the_plan_follows_the_tensor_and_the_budget():
+    def planned(X, budget=1 << 40):
+        return plan.plan(rows_in_use(X)[0], RowFormat.of(16, X.dtype), "auto", True, budget, Threads(1))
+
+    assert any(child.children for child in planned(tensor((5000,) * 16, 50_000)).tree.children)
+    X = tensor((900, 800, 700), 300_000)
+    fastest = planned(X)
+    frugal = planned(X, fastest.memory // 2)
+    assert (fastest.scheme, frugal.scheme) == ("tree", "coo")
+    with pytest.raises(ValueError, match="needs .* of memory"):
+        planned(X, frugal.memory - 1)
+
+
+@pytest.mark.parametrize("scheme", ["coo", "csf", "tree"])
+@pytest.mark.parametrize("shape", [(900, 800, 700), (90_000, 80, 70_000), (3000,) * 8])
+def test_predicted_memory_is_a_bound(scheme, shape):
+    method = teracp.ALS(scheme)
+    teracp.cp(tensor(shape, 500_000), 16, method=method, max_iter=1)  # compiles
+    X = tensor(shape, 500_000)
+    predicted = plan.plan(rows_in_use(X)[0], RowFormat.of(16, X.dtype), scheme, False, 1 << 40, Threads(2)).memory
+    tracemalloc.start()
+    teracp.cp(X, 16, method=method, max_iter=2, threads=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert predicted / 2.5 < peak <= predicted
+
+
+def test_sorted_copies_are_reused_across_ranks():
+    X = tensor((300, 200, 400), 20_000)
+    teracp.cp(X, 3, max_iter=1)
+    (before,) = rows_in_use(X)[0].built.values()
+    teracp.cp(X, 12, max_iter=1)
+    assert [built is before for built in rows_in_use(X)[0].built.values()] == [True]
+
+
+@pytest.mark.parametrize("length", [10**9, 10**15])
+def test_raw_ids_cost_only_the_rows_in_use(length, tmp_path):
+    small = reference.sparse(reference.K)
+    ids = np.array([5, 77, length - 1])
+    coords = small.coords.astype(np.int64)
+    coords[:, 1] = ids[coords[:, 1]]
+    X = teracp.SparseTensor(coords, small.values, (2, length, 2))
+    teracp.cp(X, 1).save(tmp_path / "m.npz")
+    model = teracp.load_model(tmp_path / "m.npz")
+    assert model.shape == X.shape and model.labels[1].tolist() == ids.tolist()
+    np.testing.assert_allclose(model.predict([*coords, [0, 6, 0]]), [*small.values, 0])
+    np.testing.assert_allclose(teracp.mttkrp(X, model.factors, 1), model.factors[1] * model.weights)
+    np.testing.assert_allclose(model.transform(X), model.factors[0])
+    assert teracp.cp(X, 1, init=model).info.rel_error < 1e-9
+
+
+def test_what_cannot_fit_is_refused_at_once():
+    X = teracp.SparseTensor([[0] * 40], [1], (10**6,) * 40)
+    with pytest.raises(ValueError, match="needs .* TB of memory"):
+        teracp.cp(X, 5000)
+
+
+def test_float32_of_high_order_does_not_underflow():
+    X = tensor((4000,) * 24, 50, dtype=np.float32)
+    model = teracp.cp(X, 1)
+    assert model.weights.dtype == np.float32 and np.isclose(model.weights[0], np.abs(X.values), rtol=1e-4).any()

@@ -1,0 +1,225 @@
+import json
+import math
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import K, Lazy, true_error
+
+import teracp
+from teracp.gallery import Planted, planted
+from teracp.streaming.source import Source
+
+STREAMED = teracp.Streamed()
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.mark.parametrize(
+    "shape", [(300, 280, 260), (31, 47, 29), (400, 6, 50), (20, 9, 30, 25), (8, 7, 9, 6, 8), (90, 70)]
+)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_exact_tensors(shape, dtype):
+    truth = planted(shape, 4, dtype=dtype)
+    source = Lazy(truth)
+    model = teracp.cp(source, 4, method=STREAMED, memory="20MB")
+    assert truth.mse(model) < 1e-10
+    assert model.info.passes == pytest.approx(source.entries / math.prod(shape)) and model.info.passes <= 5
+
+
+def test_a_large_exact_tensor_takes_one_pass_on_the_compiled_kernels():
+    truth = planted((520, 530, 510), 5, dtype="f4")
+    model = teracp.cp(truth, 5, memory="450MB")
+    assert model.info.method == "Streamed" and model.info.passes < 1.05 and truth.mse(model) < 1e-10
+
+
+@pytest.mark.parametrize("chunks", [None, (4, 250, 250)], ids=["sampled", "sketched"])
+def test_noise_is_averaged_away_in_four_passes(chunks):
+    truth = planted((250, 250, 250), 5, noise=0.2, dtype="f4")
+    X = truth[...]
+    model, optimum = teracp.cp(Lazy(X, chunks), 5, method=STREAMED), teracp.cp(X, 5, init=truth.model())
+    assert model.info.passes <= 4 and truth.mse(model) < 1.05 * truth.mse(optimum)
+    assert model.info.rel_error == pytest.approx(true_error(X, model), rel=1e-5)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_a_component_in_one_percent_of_each_mode_is_found(noise):
+    factors = planted((300, 300, 300), 4).factors
+    for factor in factors:
+        factor[:250, 3] = factor[253:, 3] = 0
+    truth = Planted(np.ones(4), factors, noise, dtype="f4")
+    assert teracp.match(teracp.cp(Lazy(truth[...]), 4, method=STREAMED), truth.model()).scores.min() > 0.99
+
+
+def test_a_larger_component_outside_the_sample_is_not_missed():
+    factors = planted((300, 300, 300), 3).factors
+    for factor in factors:
+        factor[30:, 2] = 0
+    truth = Planted([1, 1, 100], factors, dtype="f4")
+    assert teracp.match(teracp.cp(truth, 2, method=STREAMED), ([1], [f[:, 2:] for f in factors])).score > 0.99
+
+
+def test_real_data_in_half_its_size():
+    from tensorly.datasets import load_indian_pines
+
+    X = load_indian_pines().tensor.astype(np.float64)
+    model = teracp.cp(Lazy(X), 20, memory=X.nbytes // 2)
+    assert model.info.passes <= 10 and model.info.rel_error < 1.01 * 0.0598
+    assert model.info.rel_error == pytest.approx(true_error(X, model))
+
+
+@pytest.mark.parametrize("passes", [2, 3, 4, 7])
+@pytest.mark.parametrize("case", ["plain", "nonneg", "missing", "hosvd", "random"])
+def test_the_limit_on_passes_holds(passes, case):
+    X = np.random.default_rng(0).random((30, 20, 25))
+    X[3, 4, 5] = np.nan if case == "missing" else 1
+    source = Lazy(X)
+    init = case if case in ("hosvd", "random") else None
+    model = teracp.cp(source, 3, method=teracp.Streamed(passes), nonneg=case == "nonneg", init=init)
+    assert source.entries == model.info.passes * X.size <= passes * X.size
+    assert model.info.rel_error == pytest.approx(true_error(X, model))
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(0, "f8"), (1e-30, "f4"), (1e30, "f4"), (1e200, "f8"), (20, "u1")])
+def test_extreme_magnitudes(scale, dtype):
+    model = teracp.cp(Lazy((K * scale).astype(dtype)), 1, method=STREAMED)
+    assert float(model.weights[0]) == pytest.approx(18.70829 * scale, rel=1e-5, abs=0)
+
+
+def test_a_given_start_is_refined():
+    truth = planted((40, 30, 50), 3, noise=0.1, weights=[900, 500, 300])
+    start = (truth.weights, [factor + 0.05 for factor in truth.factors])
+    model = teracp.cp(truth, 3, method=STREAMED, init=start)
+    assert model.info.history[0] < 0.15 and truth.mse(model) < 1e-3
+
+
+def test_a_gap_outside_the_sample_is_noticed():
+    X = planted((260, 260, 260), 2, dtype="f4")[...]
+    expected, X[1, 2, 3] = X[1, 2, 3], np.nan
+    model = teracp.cp(Lazy(X), 2, method=STREAMED)
+    assert model.info.known == X.size - 1 and model.predict([[1, 2, 3]]) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", [".npy", ".h5", ".zarr", "raw", "netcdf", "netCDF4", "dask", "fortran"])
+def test_stores(kind, tmp_path):
+    import dask.array
+    import netCDF4
+    import xarray
+
+    X = planted((60, 50, 70), 2)[...]
+    path = tmp_path / f"x{kind}"
+    if kind == "raw":
+        X.tofile(path)
+        source = teracp.load(path, shape=X.shape, dtype="float64")
+    elif kind in ("netcdf", "netCDF4"):
+        xarray.DataArray(X, name="x").to_netcdf(tmp_path / "x.nc", encoding={"x": {"chunksizes": (7, 50, 9)}})
+        source = teracp.load(tmp_path / "x.nc") if kind == "netcdf" else netCDF4.Dataset(tmp_path / "x.nc")["x"]
+    elif kind == "dask":
+        source = xarray.DataArray(dask.array.from_array(X, (25, 25, 30)))
+    else:
+        path = tmp_path / "x.npy" if kind == "fortran" else path
+        teracp.save(np.asfortranarray(X) if kind == "fortran" else X, path)
+        source = teracp.load(path)
+    assert true_error(X, teracp.cp(source, 2, method=STREAMED, memory="30MB")) < 1e-10
+
+
+def test_a_copy_on_write_map_keeps_its_changes(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((40, 40, 40)))
+    X = np.load(tmp_path / "x.npy", mmap_mode="c")
+    X[...] = 2
+    assert teracp.cp(X, 1, method=STREAMED).weights == pytest.approx(2 * 40**1.5) and (X == 2).all()
+
+
+@given(st.lists(st.tuples(st.integers(1, 30), st.integers(1, 9)), min_size=2, max_size=4), st.integers(1, 3000))
+def test_blocks_are_whole_chunks_and_cover_every_cell_once(modes, entries):
+    shape, chunks = zip(*modes)
+    source, counts = Source(Lazy(np.empty(shape), chunks)), np.zeros(shape)
+    for box in source.boxes(source.block(entries)):
+        counts[box] += 1
+        assert all(part.start % chunk == 0 for part, chunk in zip(box, chunks))
+    assert (counts == 1).all()
+
+
+def test_a_budget_too_small_is_refused_with_one_that_works():
+    source = Lazy(planted((200, 200, 200), 3))
+    with pytest.raises(ValueError, match=r"needs (.*) of memory") as refusal:
+        teracp.cp(source, 3, memory="100kB")
+    assert source.entries == 0
+    assert teracp.cp(source, 3, memory=str(refusal.value).split("needs ")[1].split(" of")[0]).info.rel_error < 1e-10
+
+
+RESIDENT = """
+import json, re, sys, teracp
+def kilobytes(field):
+    return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+teracp.cp(teracp.gallery.planted((30, 30, 30), 5, noise=1), 5, method=teracp.Streamed())
+X, before = teracp.load(sys.argv[1]), kilobytes("VmRSS")
+model = teracp.cp(X, 5, memory="40MB")
+print(json.dumps([model.info.method, 1024 * (kilobytes("VmHWM") - before)]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_bounds_what_is_resident(tmp_path):
+    teracp.save(planted((300, 300, 300), 5, noise=3), tmp_path / "x.npy")
+    method, added = json.loads(subprocess.check_output([sys.executable, "-c", RESIDENT, tmp_path / "x.npy"]))
+    assert method == "Streamed" and added <= 40e6
+
+
+@pytest.mark.parametrize("method", [STREAMED, teracp.Paracomp(replica=12, block=20)])
+def test_a_failed_read_is_named_and_the_fit_resumes(method, tmp_path):
+    X = planted((90, 80, 70), 3, noise=0.01)[...]
+    options = {"method": method, "memory": "10MB", "threads": 2, "checkpoint": tmp_path / "c"}
+    whole = Lazy(X)
+    expected = teracp.cp(whole, 3, **options | {"checkpoint": None})
+    with pytest.raises(OSError, match=r"block \[\d+:\d+, .*the disk is gone"):
+        teracp.cp(Lazy(X, fail_after=1.6 * X.size), 3, **options)
+    rest = Lazy(X)
+    assert np.array_equal(teracp.cp(rest, 3, **options).to_dense(), expected.to_dense())
+    assert rest.entries < whole.entries - 1.4 * X.size
+    for other, changes, cause in ((X + 1, {}, "contents"), (X, {"seed": 1}, "seed")):
+        with pytest.raises(ValueError, match=f"other data or settings .{cause}"):
+            teracp.cp(Lazy(other), 3, **options | changes)
+
+
+KILLED = """
+import os, signal, sys, teracp
+from teracp.streaming import checkpoint
+checkpoint.LEAST_SECONDS = 0
+record = checkpoint.Journal.record
+def record_and_die(journal, number, question, sums, blocks):
+    record(journal, number, question, sums, blocks)
+    journal._due = 0
+    if number == 1 and blocks > 5:
+        os.kill(os.getpid(), signal.SIGKILL)
+checkpoint.Journal.record = record_and_die
+teracp.cp(teracp.gallery.planted((90, 80, 70), 3, noise=0.01), 3, memory="4MB", checkpoint=sys.argv[1])
+"""
+
+
+def test_a_killed_fit_resumes_within_a_pass(tmp_path):
+    assert subprocess.run([sys.executable, "-c", KILLED, tmp_path / "c"]).returncode == -signal.SIGKILL
+    whole, rest = (Lazy(planted((90, 80, 70), 3, noise=0.01)) for _ in range(2))
+    expected, resumed = teracp.cp(whole, 3, memory="4MB"), teracp.cp(rest, 3, memory="4MB", checkpoint=tmp_path / "c")
+    assert np.array_equal(resumed.to_dense(), expected.to_dense())
+    assert 1 < (whole.entries - rest.entries) / 504_000 < 2
+
+
+def test_another_file_is_never_overwritten_as_a_checkpoint(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(ValueError, match="not a teracp checkpoint"):
+        teracp.cp(K, 1, checkpoint=tmp_path / "notes")
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
+def test_planted_noise_is_white_and_independent_of_slicing():
+    truth = planted((40, 50, 60), 2, noise=0.5, collinearity=0.8)
+    noise = truth[...] - truth.model().to_dense()
+    assert np.allclose(truth[3:9, 10:, 5:50], truth[...][3:9, 10:, 5:50], atol=1e-6)
+    assert abs(noise.mean()) < 0.01 and noise.std() == pytest.approx(0.5, rel=0.01)
+    assert np.linalg.svd(noise.reshape(40, -1))[1][0] < 0.5 * (3000**0.5 + 40**0.5) * 1.02
+    assert truth.factors[0][:, 0] @ truth.factors[0][:, 1] / 40 == pytest.approx(0.8)
+    assert truth.mse((truth.weights * 0, truth.factors)) == pytest.approx(np.mean(truth.model().to_dense() ** 2))
