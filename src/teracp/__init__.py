@@ -4,6 +4,7 @@ from . import gallery
 from .analysis.match import match
 from .analysis.rank import select_rank
 from .api import ConvergenceWarning, DegeneracyWarning, Interrupted, cp
+from .distributed.partition import Partition, partition
 from .io.load import load, save
 from .io.model_file import load_model
 from .methods import ALS, GaussNewton, Paracomp, Streamed
@@ -20,6 +21,7 @@ __all__ = [
     "GaussNewton",
     "Interrupted",
     "Paracomp",
+    "Partition",
     "SparseTensor",
     "Streamed",
     "cp",
@@ -28,6 +30,7 @@ __all__ = [
     "load_model",
     "match",
     "mttkrp",
+    "partition",
     "save",
     "select_rank",
     "ttv",

@@ -74,7 +74,12 @@ def evaluate(factors: Sequence[np.ndarray], coords: np.ndarray, weights: np.ndar
     return entries
 
 
-def safe_scale(peak: float, dtype: np.dtype) -> float:
+def peak(values: np.ndarray) -> float:
+    """The largest magnitude, without a temporary."""
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+
+
+def safe_scale(largest: float, dtype: np.dtype) -> float:
     """A power of two to divide data by so that its squares neither overflow nor vanish; 1 if they do not."""
-    exponent, reach = math.frexp(peak)[1], int(np.finfo(dtype).maxexp)
+    exponent, reach = math.frexp(largest)[1], int(np.finfo(dtype).maxexp)
     return 1.0 if abs(exponent) < reach // 8 else 2.0 ** min(max(exponent, 28 - reach), reach - 28)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from . import checks, request, routing
 from .axes import Axes
 from .canonical import canonical, divergence
 from .machine import memory as memories
-from .machine.threads import Threads, cores
+from .machine.threads import Threads
 from .methods import Method
 from .model import CPModel, FitInfo
 from .progress import Progress
@@ -40,6 +41,15 @@ class Interrupted(KeyboardInterrupt):
         self.model = model
 
 
+def together(comm: Any) -> contextlib.AbstractContextManager[Layout]:
+    """The layout for a communicator or None. Within it, a failure on one process ends them all."""
+    if comm is None:
+        return contextlib.nullcontext(Layout())
+    from .distributed.layout import joined
+
+    return joined(comm)
+
+
 def cp(
     X: Any,
     rank: int,
@@ -56,6 +66,8 @@ def cp(
     memory: str | int | None = None,
     threads: int | None = None,
     device: str | None = None,
+    comm: Any = None,
+    partition: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> CPModel:
@@ -79,6 +91,11 @@ def cp(
             By default 60% of the machine's or container's.
         threads: by default, every core that the process may use.
         device: "cpu".
+        comm: an mpi4py communicator, on which every process makes the same call. Each gives its own
+            nonzeros with the whole shape, or the same dense source. The model is returned on rank 0,
+            and None on the others.
+        partition: how nonzeros are divided among the processes: "grid" (the default), "random", or
+            what ``teracp.partition`` made, or its file.
         checkpoint: a file in which an out-of-core fit saves its progress, and from which it resumes.
         progress: show progress on standard error. By default, for long fits on a terminal.
 
@@ -86,35 +103,57 @@ def cp(
         ValueError, TypeError: for bad input, and for a job that cannot fit in ``memory``.
         Interrupted: on Ctrl-C, carrying the model so far.
     """
-    data, axes = request.as_tensor(X)
-    if isinstance(data, SparseTensor):
-        axes = rows_in_use(data)[1]
-    if method is not None and not isinstance(method, Method):
-        raise TypeError(f"method must be ALS(), GaussNewton(), Streamed() or Paracomp(), not {method!r}")
-    if device not in (None, "cpu"):
-        raise ValueError(f"device={device!r} is not available: this version runs on the CPU only")
-    rank, layout = checks.whole(rank, "rank", 1, checks.MAX_RANK), Layout()
-    constraints = request.constraints(nonneg, ridge, fixed, axes)
-    job = Job(
-        rank=rank,
-        init=request.start(init, axes, rank, constraints.fixed),
-        starts=None if starts is None else checks.whole(starts, "starts"),
-        seed=checks.whole(seed, "seed", 0),
-        tol=None if tol is None else checks.amount(tol, "tol"),
-        max_iter=checks.whole(max_iter, "max_iter"),
-        constraints=constraints,
-        memory=memories.budget(memory),
-        threads=Threads(cores() if threads is None else checks.whole(threads, "threads", 1, 4096)),
-        monitor=Monitor(Progress(progress)),
-        layout=layout,
-        checkpoint=None if checkpoint is None else os.fspath(checkpoint),
-    )
-    with job.threads, job.monitor.watching():
-        model = _model(routing.solve(data, method, job), data, axes, job)
-    if model.info.stop_reason == "interrupted":
+    with together(comm) as layout:
+        if method is not None and not isinstance(method, Method):
+            raise TypeError(f"method must be ALS(), GaussNewton(), Streamed() or Paracomp(), not {method!r}")
+        if device not in (None, "cpu"):
+            raise ValueError(f"device={device!r} is not available: this version runs on the CPU only")
+        rank, monitor = (
+            checks.whole(rank, "rank", 1, checks.MAX_RANK),
+            Monitor(Progress(False if layout.rank else progress)),
+        )
+        data, axes, layout = _placed(X, partition, layout, monitor)
+        constraints, (cores, neighbours) = request.constraints(nonneg, ridge, fixed, axes), layout.share_of_host()
+        job = Job(
+            rank=rank,
+            init=request.start(init, axes, rank, constraints.fixed),
+            starts=None if starts is None else checks.whole(starts, "starts"),
+            seed=checks.whole(seed, "seed", 0),
+            tol=None if tol is None else checks.amount(tol, "tol"),
+            max_iter=checks.whole(max_iter, "max_iter"),
+            constraints=constraints,
+            memory=min(layout.each(memories.budget(memory, neighbours))),
+            threads=Threads(cores if threads is None else checks.whole(threads, "threads", 1, 4096)),
+            monitor=monitor,
+            layout=layout,
+            checkpoint=None if checkpoint is None else os.fspath(checkpoint),
+        )
+        with job.threads, monitor.watching():
+            outcome = routing.solve(data, method, job)
+            model = cast(CPModel, None) if layout.rank else _model(outcome, data, axes, job)
+    if outcome.stop_reason == "interrupted":
         raise Interrupted(model)
-    _warn(model, job)
+    if model is not None:
+        _warn(model, job)
     return model
+
+
+def _placed(X: Any, partition: Any, layout: Layout, monitor: Monitor) -> tuple[Any, Axes, Layout]:
+    """The data that this process works on, the model's axes, and who owns which rows."""
+    data, axes = request.as_tensor(X)
+    if partition is not None and (type(layout) is Layout or not isinstance(data, SparseTensor)):
+        raise ValueError("partition is for a sparse tensor on MPI: pass comm, or start the command with mpiexec")
+    if not isinstance(data, SparseTensor):
+        if len(shapes := set(layout.each(axes.shape))) > 1:
+            raise ValueError(f"every process must give the same dense tensor, not shapes {sorted(shapes)}")
+        return data, axes, layout
+    if type(layout) is Layout:
+        return data, rows_in_use(data)[1], layout
+    from .distributed.scatter import scatter
+
+    with monitor.phase("scatter"):
+        share = scatter(data, "grid" if partition is None else partition, cast(Any, layout))
+    return share, share.axes, share.layout
 
 
 def _model(outcome: Outcome, data: Any, axes: Axes, job: Job) -> CPModel:
@@ -122,7 +161,7 @@ def _model(outcome: Outcome, data: Any, axes: Axes, job: Job) -> CPModel:
     fixed = {mode: job.init[mode].copy() for mode in rules.fixed} if isinstance(job.init, list) else {}
     dtype = checks.working_dtype(data.dtype)
     weights, factors = canonical(outcome.factors, outcome.scale, dtype, fixed, rules.nonneg)
-    sparse = {"nnz": data.nnz, "absent": data.absent} if isinstance(data, SparseTensor) else {}
+    sparse = {"nnz": data.nnz, "absent": data.absent} if hasattr(data, "absent") else {}
     info = FitInfo(
         rel_error=outcome.error,
         stop_reason=outcome.stop_reason,

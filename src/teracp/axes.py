@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,7 +74,7 @@ class Axes:
         rows = np.searchsorted(ids, indices.astype(np.int64)).clip(max=len(ids) - 1)
         return np.where(ids[rows] == indices, rows, -1)
 
-    def rows_of_labels(self, mode: int, wanted: Sequence[Any]) -> np.ndarray:
+    def rows_of_labels(self, mode: int, wanted: Iterable[Any]) -> np.ndarray:
         """The factor row of each label. Numbers and dates may be given as text."""
         import pandas as pd
 

@@ -45,6 +45,7 @@ class FitInfo:
     absent: str | None = None  #: what unlisted cells of sparse input were taken as
     known: int | None = None  #: known cells, where some are missing
     passes: float | None = None  #: entries read over the tensor's size, out of core
+    bytes_folded: int | None = None  #: sent between processes in one sweep's folds
     replicas: int | None = None
     replicas_kept: int | None = None
     nonneg: list[int] = field(default_factory=list)

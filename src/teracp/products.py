@@ -50,7 +50,9 @@ def mttkrp(X: Any, factors: Any, mode: int | str, *, engine: str = "auto", threa
         if isinstance(data, SparseTensor):
             from .sparse.problem import SparseProblem
 
-            problem: Problem = SparseProblem(cells, rank, dtype, scheme, False, memory.budget(None), pool)
+            problem: Problem = SparseProblem(
+                cells, rank, dtype, scheme, tuple(range(data.ndim)), memory.budget(None), pool
+            )
         else:
             stored = _stored(data, dtype)
             problem = DenseProblem(stored, rank, Products(pool, stored.data.size >= COMPILED_ENTRIES), norm2=math.nan)

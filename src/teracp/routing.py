@@ -22,6 +22,7 @@ from .solvers.driver import Job, Outcome
 from .solvers.masked import pair_count
 from .sparse.cells import RowFormat, rows_in_use
 from .sparse.plan import plan as sparse_plan
+from .sparse.plan import update_order
 from .streaming.plan import plan as stream_plan
 from .streaming.source import Source, is_mapped
 from .tensor import SparseTensor
@@ -30,7 +31,8 @@ SPARSE_STARTS = 3
 
 
 def solve(data: Any, method: Method | None, job: Job) -> Outcome:
-    sparse = isinstance(data, SparseTensor)
+    """``data`` is dense, a SparseTensor, or one process's share of a SparseTensor."""
+    sparse, shared = hasattr(data, "absent"), job.layout.size > 1
     if isinstance(method, Streamed | Paracomp) and sparse:
         raise TypeError(f"{type(method).__name__} is for dense data: a sparse tensor takes ALS or GaussNewton")
     if isinstance(method, GaussNewton | Paracomp):
@@ -41,11 +43,13 @@ def solve(data: Any, method: Method | None, job: Job) -> Outcome:
         _refuse(method, [name for name in ("init", "starts") if getattr(job, name) is not None])
         return paracomp.solve(Source(data), method, job)
     if isinstance(method, Streamed) or (
-        method is None and not sparse and (job.checkpoint or not fits(data, job.rank, job.memory))
+        method is None and not sparse and (shared or job.checkpoint or not fits(data, job.rank, job.memory))
     ):
         from .streaming import streamed
 
         return streamed.solve(Source(data), method or Streamed(), job)
+    if shared and not sparse:
+        raise ValueError("on several processes, dense data takes Streamed or Paracomp: leave `method` unset")
     if job.checkpoint:
         raise ValueError("checkpoint is for Streamed and Paracomp: to go on from a saved model, pass it as init")
     with job.monitor.phase("prepare"):
@@ -73,7 +77,8 @@ def describe_plan(data: Any, rank: int, scheme: str, budget: int) -> tuple[str, 
         cells = rows_in_use(data)[0]
         with Threads(cores()) as threads:
             ranks = [rank, pair_count(rank)] if data.absent == "missing" else [rank]
-            plans = [sparse_plan(cells, RowFormat.of(r, data.dtype), scheme, False, budget, threads) for r in ranks]
+            order = update_order(cells.shape, len(cells), RowFormat.of(rank, data.dtype))
+            plans = [sparse_plan(cells, RowFormat.of(r, data.dtype), scheme, order, budget, threads) for r in ranks]
         return str(plans[0]), sum(plan.memory for plan in plans)
     if not fits(data, rank, budget):
         streaming = stream_plan(Source(data), rank, budget, cores())
@@ -93,14 +98,8 @@ def in_memory_need(data: Any, rank: int) -> int:
     shape, dtype = tuple(map(int, data.shape)), checks.working_dtype(data.dtype)
     resident = isinstance(data, np.ndarray) and not is_mapped(data)
     in_place = resident and data.dtype == dtype and data.transpose(dense.storage_order(data)).flags.c_contiguous
-    copies = (
-        0
-        if in_place and not np.ma.is_masked(data)
-        else dtype.itemsize + (not resident) * np.dtype(data.dtype).itemsize * (data.dtype != dtype)
-    )
-    return (
-        math.prod(shape) * copies + dense_plan(shape, rank, None, 0).entries * dtype.itemsize + 64 * rank * sum(shape)
-    )
+    copy = 0 if in_place and not np.ma.is_masked(data) else math.prod(shape)
+    return (copy + dense_plan(shape, rank, None, 0).entries) * dtype.itemsize + 64 * rank * sum(shape)
 
 
 def fits(data: Any, rank: int, budget: int) -> bool:
@@ -115,16 +114,15 @@ def fits(data: Any, rank: int, budget: int) -> bool:
 
 def _prepare(data: Any, method: ALS | GaussNewton | None, job: Job) -> Problem:
     scheme, textbook = method.engine if method else "auto", isinstance(method, ALS) and not method.accelerate
-    if isinstance(data, SparseTensor):
-        from .sparse import problem as sparse
+    if hasattr(data, "absent"):
+        from .sparse.prepare import prepare
 
-        cells, missing = rows_in_use(data)[0], data.absent == "missing"
-        return sparse.prepare(cells, data.peak(), missing, job.rank, scheme, textbook, job.memory, job.threads)
+        return prepare(data, scheme, textbook, job)
     if scheme not in ("auto", "tree"):
         raise ValueError(f"the {scheme} engine is for sparse tensors, and this one is dense")
     need = in_memory_need(data, job.rank)
     memory.require(need, job.memory, "a fit in memory (Streamed needs less)")
-    array = data if isinstance(data, np.ndarray) else Source(data).whole()
+    array = data if isinstance(data, np.ndarray) and not is_mapped(data) else Source(data).whole()
     products = Products(job.threads, array.size >= COMPILED_ENTRIES)
     room = min(job.memory - need, max(array.nbytes, 1 << 28))
     return dense.prepare(

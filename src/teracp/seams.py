@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from .algebra import Factors
+from .machine.threads import cores
 
 Result = TypeVar("Result")
 Rows = slice | np.ndarray
@@ -48,6 +49,17 @@ class Layout:
 
     def max(self, value: float) -> float:
         return value
+
+    def least(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def each(self, value: Result) -> list[Result]:
+        """Every process's value, in order."""
+        return [value]
+
+    def share_of_host(self) -> tuple[int, int]:
+        """This process's cores, and the number of processes on its host."""
+        return cores(), 1
 
     def agree(self, value: Result) -> Result:
         """The first process's value, for results that every process computes for itself."""
@@ -97,6 +109,10 @@ class Problem:
     def residual(self, factors: Factors) -> float:
         """The squared error over the known cells, as accurately as it can be had."""
         raise NotImplementedError
+
+    def bytes_folded(self) -> int | None:
+        """What the processes sent in the last sweep's folds, if there are several."""
+        return None
 
     def covariance(self, mode: int) -> Callable[[np.ndarray], np.ndarray]:
         """``Q -> U @ U.T @ Q`` for the unfolding U of ``mode``, up to a scale."""

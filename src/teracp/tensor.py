@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from . import checks
-from .algebra import inner, safe_scale
+from .algebra import inner, peak, safe_scale
 from .axes import Axes
 from .machine import memory
 from .machine.threads import Threads, cores, spans
@@ -100,13 +100,9 @@ class SparseTensor:
     def dtype(self) -> np.dtype:
         return self.values.dtype
 
-    def peak(self) -> float:
-        """The largest magnitude."""
-        return max(float(self.values.max(initial=0)), -float(self.values.min(initial=0)))
-
     def norm(self) -> float:
         """The Frobenius norm."""
-        scale = safe_scale(self.peak(), self.dtype)
+        scale = safe_scale(peak(self.values), self.dtype)
         parts = (self.values[part] / scale for part in spans(self.nnz, STEP))
         return scale * math.sqrt(sum(inner(part, part) for part in parts))
 

@@ -48,7 +48,7 @@ def check(X, rank, scheme, threads, seed=0):
             patch.setattr(f"teracp.sparse.{module}.TASK_ENTRIES", 8)  # so that small tensors are split too
         if " " in scheme:
             patch.setattr("teracp.sparse.problem.plan", forced)
-        problem = SparseProblem(rows_in_use(X)[0], rank, X.dtype, scheme, False, 1 << 40, pool)
+        problem = SparseProblem(rows_in_use(X)[0], rank, X.dtype, scheme, tuple(range(order)), 1 << 40, pool)
         factors = [0.5 + factor for factor in reference.random_factors(X.shape, rank, seed)]
         engine = problem.engine(factors)
         for mode in [*range(order), *rng.integers(order, size=6)]:
@@ -108,7 +108,7 @@ def test_distinct_tuples_are_estimated_well():
 
 def test_the_plan_follows_the_tensor_and_the_budget():
     def planned(X, budget=1 << 40):
-        return plan.plan(rows_in_use(X)[0], RowFormat.of(16, X.dtype), "auto", True, budget, Threads(1))
+        return plan.plan(rows_in_use(X)[0], RowFormat.of(16, X.dtype), "auto", tuple(range(X.ndim)), budget, Threads(1))
 
     assert any(child.children for child in planned(tensor((5000,) * 16, 50_000)).tree.children)
     X = tensor((900, 800, 700), 300_000)
@@ -125,7 +125,9 @@ def test_predicted_memory_is_a_bound(scheme, shape):
     method = teracp.ALS(scheme)
     teracp.cp(tensor(shape, 500_000), 16, method=method, max_iter=1)  # compiles
     X = tensor(shape, 500_000)
-    predicted = plan.plan(rows_in_use(X)[0], RowFormat.of(16, X.dtype), scheme, False, 1 << 40, Threads(2)).memory
+    predicted = plan.plan(
+        rows_in_use(X)[0], RowFormat.of(16, X.dtype), scheme, tuple(range(X.ndim)), 1 << 40, Threads(2)
+    ).memory
     tracemalloc.start()
     teracp.cp(X, 16, method=method, max_iter=2, threads=2)
     peak = tracemalloc.get_traced_memory()[1]

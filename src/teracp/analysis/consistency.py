@@ -41,7 +41,7 @@ def core_consistency(model: CPModel, X: Any) -> float:
             project(Stored(block, block.dtype), [d[rows] for d, rows in zip(duals, box)], Products())
             for box, block in dense_residuals(model, data)
         )
-        core = own + sum(parts).ravel()
+        core = sum((part.ravel() for part in parts), own)
     else:
         missing = data.absent == "missing"
         values = data.values - evaluate(model.factors, data.coords, weights) if missing else data.values

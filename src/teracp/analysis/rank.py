@@ -76,11 +76,13 @@ def select_rank(X: Any, ranks: Iterable[int], *, starts: int = 3, seed: int = 0,
     data, _ = as_tensor(X)
     split = _split_sparse if isinstance(data, SparseTensor) else _split_dense
     training, held_out, count = split(data, checks.whole(seed, "seed", 0), options.get("memory"))
+    options.setdefault("max_iter", 100)
+    rough: dict[str, Any] = {"tol": 1e-4} | options
     scores, models = [], {}
     for rank in ranks:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # too high a rank is expected to stall
-            model = models[rank] = cp(X, rank, starts=starts, seed=seed, **{"max_iter": 100} | options)
-            trained = cp(training, rank, seed=seed, **{"max_iter": 100, "tol": 1e-4} | options)
+            model = models[rank] = cp(X, rank, starts=starts, seed=seed, **options)
+            trained = cp(training, rank, seed=seed, **rough)
         agreement = model.info.agreeing / model.info.starts
         scores.append(RankScore(rank, model.info.rel_error, held_out(trained), agreement, core_consistency(model, X)))
     return RankSelection(scores, models, *_recommend(scores, count))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import click
 
-from . import fitting, models, tensors
+from . import fitting, launcher, models, tensors
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -24,6 +24,7 @@ for _command in (
     tensors.info,
     tensors.convert,
     tensors.generate,
+    tensors.partition,
     models.show,
     models.predict,
     models.report,
@@ -32,7 +33,8 @@ for _command in (
 
 
 def _say(kind: str, message: object) -> None:
-    click.echo(f"teracp: {kind}: {' '.join(str(message).split())}", err=True)
+    if launcher.is_first():  # an error that only some processes meet is reported where it happens
+        click.echo(f"teracp: {kind}: {' '.join(str(message).split())}", err=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

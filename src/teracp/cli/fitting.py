@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 from .. import checks
-from ..api import Interrupted, cp
+from ..api import Interrupted, cp, together
 from ..io.atomic import replacing
 from ..io.load import load
 from ..io.model_file import load_model
 from ..methods import ALS, GaussNewton, Method, Paracomp, Streamed
 from ..sparse.plan import SCHEMES
-from . import options
+from . import launcher, options
 from .options import FILE, OUTPUT, bundle, check_outputs, mode_list
 
 METHODS = {"als": ALS, "gauss-newton": GaussNewton, "streamed": Streamed, "paracomp": Paracomp}
@@ -74,6 +74,7 @@ def _cp_options(solving: dict[str, Any]) -> dict[str, Any]:
 @click.option("--init", metavar="START", help="random, hosvd, or a model's file.")
 @click.option("--fixed", type=mode_list, metavar="A,B", help="Modes that keep their factors from --init.")
 @click.option("--checkpoint", type=OUTPUT, help="Save an out-of-core fit's progress here, and resume from it.")
+@click.option("--partition", metavar="FILE", help="Under mpiexec: grid, random, or a file from `teracp partition`.")
 @solving
 @choosing
 def fit(
@@ -85,6 +86,7 @@ def fit(
     init: str | None,
     fixed: list[int | str] | None,
     checkpoint: Path | None,
+    partition: str | None,
     reading: dict[str, Any],
     solving: dict[str, Any],
     choosing: dict[str, Any],
@@ -92,15 +94,26 @@ def fit(
     """Fit a CP model to a tensor or a table. Ctrl-C saves the model so far."""
     checks.whole(rank, "rank", 1, checks.MAX_RANK)
     start = None if init in (None, "random", "hosvd") else Path(init or "")
-    check_outputs([file, start], [output, report, checkpoint])
-    settings = {"method": _method(**choosing), "init": load_model(start) if start else init, "fixed": fixed or ()}
+    comm = launcher.world()
+    with together(comm) as layout:
+        if layout.rank == 0:
+            check_outputs([file, start, Path(partition) if partition else None], [output, report, checkpoint])
+        settings: dict[str, Any] = {
+            "method": _method(**choosing),
+            "init": load_model(start) if start else init,
+            "fixed": fixed or (),
+        }
+        tensor = launcher.read(file, reading, layout)
+    settings |= {"checkpoint": checkpoint, "comm": comm, "partition": partition, **_cp_options(solving)}
     status = 0
     try:
-        model = cp(load(file, **reading), rank, checkpoint=checkpoint, **settings, **_cp_options(solving))
+        model = cp(tensor, rank, **settings)
     except Interrupted as interruption:
         model, status = interruption.model, 130
         unused = (Path(f"{file.name.split('.')[0]}-interrupted{n or ''}.npz") for n in itertools.count())
         output = output or next(path for path in unused if not path.exists())
+    if model is None:  # not the first process, and a failing status would cut that one short
+        return 0
     if output:
         model.save(output)
     if status:

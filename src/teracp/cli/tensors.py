@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from .. import checks, gallery, routing
+from ..distributed import partition as partitions
+from ..distributed.partitioners import PARTITIONERS
 from ..io.load import load, save
 from ..io.model_file import is_model, load_model
 from ..machine import memory as memories
@@ -93,3 +96,27 @@ def generate(target: Path | None, output: Path | None, truth: Path | None, **set
     save(tensor, path)
     if truth:
         tensor.model().save(truth)
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--parts", type=int, required=True, help="The number of processes.")
+@click.option("--method", type=click.Choice(list(PARTITIONERS)), default="grid", show_default=True)
+@click.option("-o", "--output", type=OUTPUT, help="Save it here, for `teracp fit --partition`.")
+@options.as_json
+@options.reading
+def partition(file: Path, parts: int, method: str, output: Path | None, as_json: bool, reading: dict[str, Any]) -> None:
+    """Divide a sparse tensor among MPI processes, and report the traffic and the balance."""
+    check_outputs([file], [output])
+    found = partitions.partition(load(file, **reading), parts, method)
+    if output:
+        found.save(output)
+    if as_json:
+        options.print_json(found.report)
+    else:
+        click.echo(
+            "\n".join(
+                f"{key:14} {value if isinstance(value, str) else np.round(value, 4).tolist()}"
+                for key, value in found.report.items()
+            )
+        )

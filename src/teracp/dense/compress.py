@@ -46,7 +46,7 @@ def multiply_axis(data: np.ndarray, axis: int, matrix: np.ndarray, products: Pro
 def compress(problem: DenseProblem, sizes: Sequence[int], job: Job) -> Tucker:
     """Sequentially truncated HOSVD, the mode that shrinks most first."""
     data, modes, unit = problem.stored.data, list(problem.stored.modes), 1 / problem.scale
-    products, bases = problem.products, [None] * len(modes)
+    products, bases = problem.products, list[np.ndarray | None]([None] * len(modes))
     for mode in sorted(modes[::-1], key=lambda mode: sizes[mode] / problem.shape[mode]):
         if sizes[mode] < problem.shape[mode]:
             axis = modes.index(mode)

@@ -171,5 +171,5 @@ def prepare(
     if not missing:
         return values
     room = min(room, max(stored.data.nbytes // 5, 1 << 23))
-    counts = DenseProblem(pattern, pair_count(rank), products, room, textbook, np.count_nonzero(pattern.data))
+    counts = DenseProblem(pattern, pair_count(rank), products, room, textbook, float(np.count_nonzero(pattern.data)))
     return MaskedProblem(values, counts, lambda factors: values.residual(factors, pattern.data))

@@ -108,18 +108,18 @@ class Products:
         def share(box: tuple[slice, slice]) -> float:
             left = khatri_rao([head[box[0]], last[box[1]]])
             first = box[0].start * len(last) + box[1].start
-            data, mask, target = (
-                None if array is None else array.reshape(matrix.shape)[first : first + len(left)]
-                for array in (matrix, known, out)
-            )
-            return (_subtract_by_kernel if compiled else _subtract_by_blas)(data, left, right, unit, mask, target)
+            rows = slice(first, first + len(left))
+            mask, target = (None if array is None else array.reshape(matrix.shape)[rows] for array in (known, out))
+            if compiled:
+                return _subtract_by_kernel(matrix[rows], left, right, unit, target)
+            return _subtract_by_blas(matrix[rows], left, right, unit, mask, target)
 
         rows = min(-(-len(matrix) // self._ways(size * (rank + 4))), max(CACHE_BYTES // (8 * rank), 1))
         return sum(self.threads.map(share, _boxes(len(head), len(last), rows)))
 
 
 def _subtract_by_kernel(
-    x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, _: None, out: np.ndarray | None
+    x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, out: np.ndarray | None
 ) -> float:
     from . import kernels
 

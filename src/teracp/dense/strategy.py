@@ -58,8 +58,9 @@ def solve(problem: Problem, job: Job) -> Outcome:
     if job.init is not None:
         return search.solve_directly(problem, search.fastest, "auto", job)
     if not isinstance(problem, DenseProblem):
-        starts = search.default_starts(problem, job.rank**2, 3)
-        return search.solve_directly(problem, search.fastest, "auto", job, starts)
+        return search.solve_directly(
+            problem, search.fastest, "auto", job, search.default_starts(problem, job.rank**2, 3)
+        )
     sizes = core_shape(problem.shape, job.rank)
     largest_product = problem.entries * min(size / length for size, length in zip(sizes, problem.shape))
     if 3 * math.prod(sizes) > problem.entries or 2 * largest_product * problem.dtype.itemsize > job.memory:

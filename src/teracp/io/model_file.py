@@ -3,38 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import os
-import zipfile
-import zlib
 from pathlib import Path
-
-import numpy as np
 
 from .. import checks
 from ..model import CPModel, FitInfo
-from . import labels
-from .atomic import replacing
+from . import archive, labels
 from .compressed import ending, reading, writing
 from .numbers import NumberText
 from .tns import header_lines, read_shape, write_numbers
 
-FORMAT, VERSION = "teracp-model", 1
+KIND, VERSION = "model", 1
 TEXT_ENDINGS = (".ktensor", ".tns", ".txt")
 
 
 def save_model(model: CPModel, path: str | os.PathLike[str]) -> None:
     if ending(Path(path)) in TEXT_ENDINGS:
         return _write_ktensor(model, Path(path))
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "axes": labels.encode(model.axes),
-        "info": dataclasses.asdict(model.info),
-    }
-    arrays = {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
-    with replacing(path) as file:
-        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), weights=model.weights, **arrays)  # type: ignore[arg-type]
+    arrays = {"weights": model.weights} | {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
+    archive.write(
+        path, KIND, VERSION, {"axes": labels.encode(model.axes), "info": dataclasses.asdict(model.info)}, arrays
+    )
 
 
 def is_model(path: Path) -> bool:
@@ -49,20 +38,11 @@ def load_model(path: str | os.PathLike[str]) -> CPModel:
     path = Path(path)
     if ending(path) in TEXT_ENDINGS:
         return _read_ktensor(path)
-    with open(path, "rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file) as archive:
-                header = json.loads(archive["header"].tobytes())
-                if header["format"] != FORMAT:
-                    raise KeyError(FORMAT)
-                if header["version"] <= VERSION:
-                    axes, weights = labels.decode(header["axes"]), archive["weights"]
-                    factors = [archive[f"factor_{mode}"] for mode in range(len(axes.shape))]
-                    factors = checks.factor_list(factors, axes.kept, "the model", len(weights))
-                    return CPModel(weights, factors, axes, FitInfo(**header["info"]))
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, NotImplementedError):
-            raise ValueError(f"{path} is not a teracp model, or is damaged") from None
-    raise ValueError(f"{path} has format version {header['version']}, which needs a newer teracp")
+    with archive.opened(path, KIND, VERSION) as (header, arrays):
+        axes, weights = labels.decode(header["axes"]), arrays["weights"]
+        factors = [arrays[f"factor_{mode}"] for mode in range(len(axes.shape))]
+        factors = checks.factor_list(factors, axes.kept, "the model", len(weights))
+        return CPModel(weights, factors, axes, FitInfo(**header["info"]))
 
 
 def _write_ktensor(model: CPModel, path: Path) -> None:

@@ -12,6 +12,8 @@ from typing import IO
 
 import numpy as np
 
+from ..machine.threads import spans
+
 CHUNK = 1 << 22
 MAX_LINE = 1 << 22  # bytes
 
@@ -23,7 +25,7 @@ class NumberText:
         self._file, self.path = file, path
         self._buffer, self.line = io.BytesIO(), 0  #: ``line`` lines have been taken
         self.comments: list[str] = []  #: those among the lines taken one by one
-        self.remaining: int | None = None  #: stop at the line end after this many more bytes
+        self._skip, self._between, self._offset = 0, 0, 0
         self._fill()
         start = self._buffer.read(3)
         if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
@@ -33,16 +35,29 @@ class NumberText:
     def fault(self, text: str, line: int | None = None) -> ValueError:
         return ValueError(f"{self.path}, line {line or self.line}: {text}")
 
+    def keep_share(self, part: int, parts: int) -> None:
+        """From here on, read only every ``parts``-th chunk. The one in hand is that of part 0."""
+        self._between = parts - 1
+        self._skip = part - 1 if part else self._between
+        if part:
+            self._buffer = io.BytesIO()
+
+    def _lines_before(self) -> int:
+        if self._between and self._offset:  # other parts' chunks were not counted
+            self._file.seek(0)
+            return sum(self._file.read(part.stop - part.start).count(b"\n") for part in spans(self._offset, CHUNK))
+        return self.line
+
     def _fill(self) -> bool:
-        if self.remaining is not None and self.remaining <= 0:
-            return False
-        chunk = self._file.read(CHUNK if self.remaining is None else min(CHUNK, self.remaining))
+        for _ in range(self._skip):
+            self._file.seek(CHUNK - 1, io.SEEK_CUR)
+            self._file.readline(MAX_LINE)
+        self._skip, self._offset = self._between, self._file.tell() if self._between else 0
+        chunk = self._file.read(CHUNK)
         if chunk and not chunk.endswith(b"\n"):
             chunk += (rest := self._file.readline(MAX_LINE))
             if len(rest) == MAX_LINE:
                 raise self.fault(f"the line is longer than {MAX_LINE:,} bytes", self.line + chunk.count(b"\n") + 1)
-        if self.remaining is not None:
-            self.remaining -= len(chunk)
         if b"\r" in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         for mark, plain in ((b"//", b"#"), (b"%", b"#")):
@@ -108,7 +123,8 @@ class NumberText:
             except ValueError:
                 high = middle
         return self.fault(
-            f"expected {expected}, and found {_quote(lines[low].decode(errors='replace'))}", self.line + low + 1
+            f"expected {expected}, and found {_quote(lines[low].decode(errors='replace'))}",
+            self._lines_before() + low + 1,
         )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import checks
 from ..machine.threads import spans
+from ..seams import Layout
 from ..sparse.sorting import STEP, index_dtype
 from ..streaming.source import Source
 from ..tensor import SparseTensor, sparse_of
@@ -24,7 +25,7 @@ class Header(NamedTuple):
     kind: str  #: "sptensor", "tensor" or "matrix"
     order: int
     shape: tuple[int, ...] | None = None
-    count: int | None = None
+    entries: int | None = None
     base: int | None = None
 
 
@@ -88,10 +89,10 @@ def read_entries(text: NumberText, header: Header, unknown_allowed: bool) -> tup
 
 
 def check_count(path: Path, header: Header, found: int) -> None:
-    if header.count not in (None, found):
+    if header.entries not in (None, found):
         raise ValueError(
-            f"{path} declares {header.count:,} entries, but has {found:,}"
-            + ": is it truncated?" * (found < (header.count or 0))
+            f"{path} declares {header.entries:,} entries, but has {found:,}"
+            + ": is it truncated?" * (found < (header.entries or 0))
         )
 
 
@@ -113,14 +114,27 @@ def read(
             values = np.concatenate([np.empty(0), *text.chunks(floats, "numbers")])
             check_count(path, header, len(values))
             return values.reshape(header.shape or (), order="C" if header.kind == "matrix" else "F")
-        coords, values = read_entries(text, header, absent == "missing")
-    check_count(path, header, len(values))
-    base = index_base(path, header, base, coords.min(initial=1) == 0)
+        return read_sparse(text, header, Layout(), base, shape, absent)
+
+
+def read_sparse(
+    text: NumberText,
+    header: Header,
+    layout: Layout,
+    base: int | None = None,
+    shape: Sequence[int] | None = None,
+    absent: Literal["zero", "missing"] = "zero",
+) -> SparseTensor:
+    """This process's entries. The count, the base and the shape are those of the whole file."""
+    coords, values = read_entries(text, header, absent == "missing")
+    check_count(text.path, header, layout.sum(len(values)))
+    base = index_base(text.path, header, base, any(layout.each(coords.min(initial=1) == 0)))
     coords -= base
+    needed = np.max(layout.each([int(column.max(initial=0)) + 1 for column in coords.T]), axis=0).tolist()
     try:
-        tensor = SparseTensor(coords, values, shape or header.shape, absent=absent)
+        tensor = SparseTensor(coords, values, shape or header.shape or needed, absent=absent)
     except ValueError as error:
-        raise ValueError(f"{path}, read as {base}-based: {error}") from None
+        raise ValueError(f"{text.path}, read as {base}-based: {error}") from None
     tensor.axes = dataclasses.replace(tensor.axes, base=base)
     return tensor
 

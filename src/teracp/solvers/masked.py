@@ -35,6 +35,10 @@ class MaskedProblem(Problem):
     def residual(self, factors: Factors) -> float:
         return self._residual(factors)
 
+    def bytes_folded(self) -> int | None:
+        values, pattern = self._values.bytes_folded(), self._pattern.bytes_folded()
+        return None if values is None or pattern is None else values + pattern
+
     def covariance(self, mode: int) -> Callable[[np.ndarray], np.ndarray]:
         return self._values.covariance(mode)
 

@@ -112,6 +112,7 @@ def outcome(problem: Problem, run: Run, errors: list[float], method: str, job: J
     with job.monitor.phase("error"):
         error = math.sqrt(problem.residual(run.factors) / problem.norm2)
     details = {"starts": len(errors), "agreeing": agreeing(errors, problem.dtype), "known": problem.known}
+    details["bytes_folded"] = problem.bytes_folded()
     factors, norm = problem.layout.gather(run.factors), math.sqrt(problem.norm2)
     return Outcome(
         factors, error, run.stop_reason, method, problem.name, norm, problem.scale, run.history, run.times, details

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..axes import Axes
 from ..machine.threads import Threads, shares, spans
+from ..seams import Layout
 from ..tensor import SparseTensor
 from .sorting import STEP, index_dtype
 
@@ -97,24 +98,32 @@ class Cells:
 def rows_in_use(tensor: SparseTensor) -> tuple[Cells, Axes]:
     """The tensor's cells, with modes of raw ids renumbered, and the axes that a model of them has."""
     if "cells" not in tensor.prepared:
-        axes, columns, labels = tensor.axes, list(tensor.coords.T), list(tensor.labels)
-        for mode, length in enumerate(tensor.shape):
-            if length > RAW_IDS and labels[mode] is None and _mostly_unused(columns[mode], length):
-                ids, columns[mode] = np.unique(columns[mode], return_inverse=True)
-                labels[mode] = (ids if len(ids) else np.zeros(1)).astype(np.int64) + axes.base
-        kept = Axes(axes.shape, axes.names, tuple(labels), axes.base)
-        coords = tensor.coords
-        if kept.kept != tensor.shape:
-            coords = np.stack(columns, axis=1, dtype=index_dtype(max(kept.kept)), casting="unsafe")
-            coords.flags.writeable = False
-        tensor.prepared["cells"] = Cells(coords, tensor.values, kept.kept), kept
+        coords, axes = renumbered(tensor, Layout())
+        tensor.prepared["cells"] = Cells(coords, tensor.values, axes.kept), axes
     return tensor.prepared["cells"]
 
 
-def _mostly_unused(column: np.ndarray, length: int) -> bool:
-    if length >= 4 * len(column):
-        return True
+def renumbered(tensor: SparseTensor, layout: Layout) -> tuple[np.ndarray, Axes]:
+    """Number the ids that any process uses from 0, in the modes that are mostly unused."""
+    axes, columns, labels = tensor.axes, list(tensor.coords.T), list(tensor.labels)
+    for mode, length in enumerate(tensor.shape):
+        if length > RAW_IDS and labels[mode] is None:
+            ids = np.unique(np.concatenate(layout.each(_in_use(columns[mode], length))))
+            if 4 * len(ids) <= length:
+                columns[mode] = np.searchsorted(ids, columns[mode])
+                labels[mode] = (ids if len(ids) else np.zeros(1)).astype(np.int64) + axes.base
+    kept = Axes(axes.shape, axes.names, tuple(labels), axes.base)
+    if kept.kept == tensor.shape:
+        return tensor.coords, kept
+    coords = np.stack(columns, axis=1, dtype=index_dtype(max(kept.kept)), casting="unsafe")
+    coords.flags.writeable = False
+    return coords, kept
+
+
+def _in_use(column: np.ndarray, length: int) -> np.ndarray:
+    if length > 8 * len(column):
+        return np.unique(column)
     used = np.zeros(length, bool)
     for part in spans(len(column), STEP):
         used[column[part]] = True
-    return length >= 4 * np.count_nonzero(used)
+    return np.flatnonzero(used)

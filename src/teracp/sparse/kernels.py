@@ -11,7 +11,8 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from numpy import uint64 as unsigned  # an unsigned index spares Numba's test for negative ones
+from numba import int64 as signed
+from numba import uint64 as unsigned  # an unsigned index spares Numba's test for negative ones
 
 from ..machine.simd import kernel, load, prefetch, splat, store
 
@@ -52,8 +53,8 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
                 for place in range(max(starts[unsigned(row)], begin), min(starts[unsigned(row + 1)], end)):
                     entry, coming = place, min(place + ahead, end - 1)
                     if via is not None:
-                        entry, coming = np.int64(via[unsigned(entry)]), np.int64(via[unsigned(coming)])
-                        later = np.int64(via[unsigned(min(place + 2 * ahead, end - 1))])
+                        entry, coming = signed(via[unsigned(entry)]), signed(via[unsigned(coming)])
+                        later = signed(via[unsigned(min(place + 2 * ahead, end - 1))])
                         prefetch(index, later * columns, 1)
                         if values is not None:
                             prefetch(values, later, 1)
@@ -61,8 +62,8 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
                     for k in range(count):
                         column = k if skip is None else k + (k >= skip)
                         base = bases[unsigned(k)] * stride + tile
-                        prefetch(arena, base + np.int64(index[unsigned(coming * columns + column)]) * stride, width)
-                        term *= load(arena, base + np.int64(index[unsigned(entry * columns + column)]) * stride, width)
+                        prefetch(arena, base + signed(index[unsigned(coming * columns + column)]) * stride, width)
+                        term *= load(arena, base + signed(index[unsigned(entry * columns + column)]) * stride, width)
                     total += term
                 store(out, (row - first) * stride + tile, total)
 
@@ -110,15 +111,15 @@ def walk_fibers(width: int, ahead: int) -> Callable[..., None]:
                 if target == depth:
                     path = load(above, depth * width, width)
                     for e in entries:
-                        prefetch(out, np.int64(leaves[unsigned(min(e + ahead, final))]) * stride + tile, width)
-                        at = np.int64(leaves[unsigned(e)]) * stride + tile
+                        prefetch(out, signed(leaves[unsigned(min(e + ahead, final))]) * stride + tile, width)
+                        at = signed(leaves[unsigned(e)]) * stride + tile
                         store(out, at, load(out, at, width) + path * splat(arena, values[unsigned(e)], width))
                     continue
                 total, base = splat(arena, 0, width), bases[depth] * stride + tile
                 for e in entries:
-                    prefetch(arena, base + np.int64(leaves[unsigned(min(e + ahead, final))]) * stride, width)
+                    prefetch(arena, base + signed(leaves[unsigned(min(e + ahead, final))]) * stride, width)
                     total += splat(arena, values[unsigned(e)], width) * load(
-                        arena, base + np.int64(leaves[unsigned(e)]) * stride, width
+                        arena, base + signed(leaves[unsigned(e)]) * stride, width
                     )
                 # Close the nodes that the next fiber does not share, from the bottom up.
                 closing = forks[unsigned(fiber + 1)] if fiber + 1 < last else 0
@@ -128,7 +129,7 @@ def walk_fibers(width: int, ahead: int) -> Callable[..., None]:
                         store(below, level * width, total)
                         break
                     store(below, level * width, splat(arena, 0, width))
-                    index = np.int64(ids[unsigned(nodes[level])])
+                    index = signed(ids[unsigned(nodes[level])])
                     if level == target:
                         at = index * stride + tile
                         store(out, at, load(out, at, width) + total * load(above, level * width, width))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,38 +54,45 @@ class SparsePlan(NamedTuple):
         return "coo" if self.scheme == "coo" else f"tree {self.tree}{tables}"
 
 
-def plan(cells: Cells, row: RowFormat, scheme: str, textbook: bool, budget: int, threads: Threads) -> SparsePlan:
-    """The cheapest plan that fits. With ``textbook``, the modes must be updated in their own order."""
+def update_order(shape: tuple[int, ...], entries: int, row: RowFormat) -> Modes:
+    """The modes as they are, or by length, if that brings short ones together for less work.
+
+    The order decides which optimum a start leads to. So it depends on sizes alone, and not on how
+    the entries are spread over processes.
+    """
+    trees = _Trees(shape, lambda modes: min(math.prod(shape[mode] for mode in modes), entries), row)
+    natural = tuple(range(len(shape)))
+    by_length = tuple(sorted(natural, key=shape.__getitem__))
+    return by_length if by_length != natural and trees.best(by_length)[0] < 0.9 * trees.best(natural)[0] else natural
+
+
+def plan(cells: Cells, row: RowFormat, scheme: str, order: Modes, budget: int, threads: Threads) -> SparsePlan:
+    """The cheapest plan that fits, for modes that are updated in ``order``."""
     planner = _Planner(cells, row, threads)
-    natural = tuple(range(len(cells.shape)))
-    by_length = tuple(sorted(natural, key=lambda mode: cells.shape[mode]))
+    by_length = tuple(sorted(order, key=cells.shape.__getitem__))
     memory.require(planner.common, budget, f"a fit with {sum(cells.shape):,} factor rows")
     plans = []
     if scheme in ("auto", "tree"):
-        orders = [natural] if textbook or by_length == natural else [natural, by_length]
-        plans += [planner.tree(planner.best(order)[1]) for order in orders] + [planner.tree(flat(natural))]
+        plans += [planner.tree(planner.best(order)[1]), planner.tree(flat(order))]
     if scheme in ("auto", "coo"):
         plans.append(planner.coo())
     if scheme in ("auto", "csf"):
         plans.append(planner.csf((by_length,)))
-        plans.append(planner.csf(tuple((mode, *(m for m in by_length if m != mode)) for mode in natural)))
+        plans.append(planner.csf(tuple((mode, *(m for m in by_length if m != mode)) for mode in order)))
     memory.require(min(plan.memory for plan in plans), budget, "this sparse fit")
     return min((plan for plan in plans if plan.memory <= budget), key=lambda plan: plan.cost)
 
 
-class _Planner:
-    def __init__(self, cells: Cells, row: RowFormat, threads: Threads) -> None:
-        self.cells, self.row, self.threads = cells, row, threads
-        self.order, self.lines = len(cells.shape), max(row.size / 64, 0.75)
-        self.best, self.edge = functools.cache(self._best), functools.cache(self._edge)
-        # The factors: at work, as a start or an earlier best, and in the model.
-        self.common = sum(cells.shape) * (row.size + 2 * 8 * row.stride + 24) + SCRATCH * threads.count
+class _Trees:
+    """The search for a dimension tree. ``count(modes)`` is the number of distinct tuples in some modes."""
 
-    def _count(self, modes: Modes) -> int:
-        return self.cells.distinct(modes, self.threads)
+    def __init__(self, shape: tuple[int, ...], count: Callable[[Modes], int], row: RowFormat) -> None:
+        self.shape, self._count, self.row = shape, count, row
+        self.order, self.lines = len(shape), max(row.size / 64, 0.75)
+        self.best, self.edge = functools.cache(self._best), functools.cache(self._edge)
 
     def _rows(self, group: Modes) -> int:
-        return math.prod(self.cells.shape[mode] for mode in group)
+        return math.prod(self.shape[mode] for mode in group)
 
     def _gather(self, tables: Sequence[int]) -> float:
         """One row from each of some tables with these numbers of rows. The large ones compete for cache."""
@@ -111,7 +118,7 @@ class _Planner:
             groups = merged
         writing = 0 if len(child) == 1 else rows * (BRANCH + 1.5 * self._gather([rows]))
         # The tensor's own arrays are sorted by mode 0, and a copy could not be narrower.
-        in_place = root and child == (0,) and len(groups) == self.order - 1 and max(self.cells.shape[1:]) > TABLE_ROWS
+        in_place = root and child == (0,) and len(groups) == self.order - 1 and max(self.shape[1:]) > TABLE_ROWS
         edge = Edge(
             tuple(sorted(tuple(sorted(group)) for group in groups)), not in_place, len(child) == 1 or rows < entries
         )
@@ -126,6 +133,16 @@ class _Planner:
             cost = sum(self.edge(modes, part)[0] + self.best(part)[0] for part in parts)
             options.append((cost, Node(modes, tuple(self.best(part)[1] for part in parts))))
         return min(options)
+
+
+class _Planner(_Trees):
+    """The cost and the memory of each scheme."""
+
+    def __init__(self, cells: Cells, row: RowFormat, threads: Threads) -> None:
+        super().__init__(cells.shape, lambda modes: cells.distinct(modes, threads), row)
+        self.cells, self.threads = cells, threads
+        # The factors: at work, as a start or an earlier best, and in the model.
+        self.common = sum(cells.shape) * (row.size + 2 * 8 * row.stride + 24) + SCRATCH * threads.count
 
     def tree(self, tree: Node) -> SparsePlan:
         cost, size, buffers, edges = 0.0, 0, dict[int, int](), []
@@ -148,13 +165,13 @@ class _Planner:
         modes, entries = range(self.order), len(self.cells)
         others = [tuple(other for other in modes if other != mode) for mode in modes]
         edges = tuple(((mode,), Edge(tuple((other,) for other in others[mode]), False)) for mode in modes)
-        gathers = sum(0.6 + self._gather([self.cells.shape[other] for other in rest]) for rest in others)
+        gathers = sum(0.6 + self._gather([self.shape[other] for other in rest]) for rest in others)
         lookups = 2 * float(np.interp(np.log2(1.0 + entries * 20), _WORKING_SET, _PER_LINE)) * (self.order - 1)
         size = self.common + 4 * entries * (self.order - 1)
         return SparsePlan("coo", flat(modes), edges, (), entries * (gathers + lookups) + CALL * self.order, size)
 
     def csf(self, levels: tuple[Modes, ...]) -> SparsePlan:
-        entries, shape = len(self.cells), self.cells.shape
+        entries, shape = len(self.cells), self.shape
         cost, size = 0.0, 0
         for modes in levels:
             nodes = [self._count(modes[: depth + 1]) for depth in range(self.order)]

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..algebra import Factors, evaluate, gram, hadamard, inner, safe_scale
+from ..algebra import Factors, evaluate, gram, hadamard, inner
 from ..machine.threads import Threads, spans
 from ..seams import Engine, Problem
-from ..solvers.masked import MaskedProblem, pair_count
 from . import csf, segments
 from .cells import Cells, RowFormat
-from .plan import plan
+from .plan import Modes, plan
 from .sorting import STEP, group
 from .tree_engine import TreeEngine
 
@@ -26,13 +24,13 @@ class SparseProblem(Problem):
     """``cells`` are already divided by ``scale``. ``budget`` is in bytes."""
 
     def __init__(
-        self, cells: Cells, rank: int, dtype: np.dtype, scheme: str, textbook: bool, budget: int, threads: Threads
+        self, cells: Cells, rank: int, dtype: np.dtype, scheme: str, order: Modes, budget: int, threads: Threads
     ) -> None:
         self.cells, self.dtype, self._threads = cells, dtype, threads
         self.shape, self.entries = cells.shape, len(cells)
         self.norm2 = sum(inner(cells.values[part], cells.values[part]) for part in spans(len(cells), STEP))
-        self.plan = plan(cells, RowFormat.of(rank, dtype), scheme, textbook, budget, threads)
-        self.name, self.order = str(self.plan), self.plan.tree.leaves()
+        self.plan = plan(cells, RowFormat.of(rank, dtype), scheme, order, budget, threads)
+        self.name, self.order = str(self.plan), order
         key = self.plan[:4]
         structure = cells.built.get(key)
         if structure is None:
@@ -57,13 +55,16 @@ class SparseProblem(Problem):
 
     def listed(self, factors: Factors, dtype: type = np.float64) -> np.ndarray:
         """Over the listed cells: the squared error, and the model's squared norm."""
-        ones = np.ones(factors[0].shape[1], dtype)
+        ones: np.ndarray = np.ones(factors[0].shape[1], dtype)
 
         def sums(part: slice) -> np.ndarray:
             model = evaluate(factors, self.cells.coords[part], ones)
             return np.array([np.square(self.cells.values[part] - model).sum(), np.square(model).sum()])
 
         return sum(self._threads.map(sums, spans(len(self.cells), STEP)), np.zeros(2, dtype))
+
+    def listed_error(self, factors: Factors) -> float:
+        return float(self.listed(factors)[0])
 
     def residual(self, factors: Factors) -> float:
         return unlisted_as_zero(self, factors, self, factors)
@@ -75,7 +76,7 @@ class SparseProblem(Problem):
         order, starts = group([coords[:, other] for other in others], [self.shape[other] for other in others])
         fibers = csr_array((self.cells.values[order], coords[order, mode], starts), (len(starts) - 1, self.shape[mode]))
         chunks = [fibers[part] for part in spans(fibers.shape[0], max(self.shape[mode], STEP))]
-        return lambda basis: sum(chunk.T @ (chunk @ basis) for chunk in chunks)
+        return lambda basis: sum((chunk.T @ (chunk @ basis) for chunk in chunks), np.zeros_like(basis))
 
 
 def unlisted_as_zero(whole: Problem, owned: Factors, local: SparseProblem, touched: Factors) -> float:
@@ -91,30 +92,3 @@ def unlisted_as_zero(whole: Problem, owned: Factors, local: SparseProblem, touch
     if whole.entries == math.prod(whole.shape):
         return float(listed_error2)
     return float(listed_error2 + max(hadamard([total(f.T @ f) for f in wide]).sum() - listed_model2, 0))
-
-
-def precision(cells: Cells, shape: tuple[int, ...]) -> np.dtype:
-    """float32 cannot hold products of unit columns once there are some 2^80 cells."""
-    return cells.values.dtype if math.prod(shape) < 2**80 else FLOAT64
-
-
-def rescaled(cells: Cells, scale: float) -> Cells:
-    return cells if scale == 1 else dataclasses.replace(cells, values=cells.values / scale, built={})
-
-
-def pattern_of(cells: Cells) -> Cells:
-    return dataclasses.replace(cells, values=np.ones(len(cells), np.float32), built={})
-
-
-def prepare(
-    cells: Cells, peak: float, missing: bool, rank: int, scheme: str, textbook: bool, budget: int, threads: Threads
-) -> Problem:
-    """``peak`` is the largest magnitude, and ``missing`` says that unlisted cells are unknown."""
-    scale, dtype = safe_scale(peak, cells.values.dtype), precision(cells, cells.shape)
-    values = SparseProblem(rescaled(cells, scale), rank, dtype, scheme, textbook, budget, threads)
-    values.scale = scale
-    if not missing:
-        return values
-    left = budget - values.plan.memory
-    pattern = SparseProblem(pattern_of(cells), pair_count(rank), FLOAT64, scheme, textbook, left, threads)
-    return MaskedProblem(values, pattern, lambda factors: float(values.listed(factors)[0]))

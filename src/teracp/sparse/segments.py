@@ -21,7 +21,7 @@ class Segments(NamedTuple):
 
     starts: np.ndarray
     via: np.ndarray | None
-    index: np.ndarray
+    indices: np.ndarray
     skip: int | None
     values: np.ndarray | None
 

@@ -56,7 +56,7 @@ class StreamedProblem(Problem):
             stored, peak, missing = Stored(block, self.dtype), 0.0, 0
             norm2 = self.products.square_sum(stored.data)
             if not 0 < norm2 < math.inf or safe_scale(math.sqrt(norm2), self.dtype) != 1:
-                peak, missing = dense.extremes(stored.data)[0], np.count_nonzero(np.isnan(stored.data))
+                peak, missing = dense.extremes(stored.data)[0], int(np.count_nonzero(np.isnan(stored.data)))
                 stored.data = np.nan_to_num(stored.data) if missing else stored.data
                 norm2 = self.products.square_sum(stored.data)
             yield "survey", None, (norm2, missing, (peak or math.sqrt(norm2)) * 2.0**-40)

@@ -1,0 +1,105 @@
+"""Real MPI ranks, on this machine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import teracp
+from teracp.distributed import partitioners
+
+MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="mpiexec is not installed: it comes with the mpi extra")
+
+
+def mpiexec(ranks, *arguments):
+    command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, stdin=subprocess.DEVNULL)
+
+
+def clustered(count=6000):
+    rng = np.random.default_rng(0)
+    cluster = rng.integers(8, size=(count, 1))
+    rows = np.where(rng.random((count, 3)) < 0.01, rng.integers(8, size=(count, 3)), cluster) * 30
+    return teracp.SparseTensor(rng.permutation(240)[rows + rng.integers(30, size=(count, 3))], np.ones(count))
+
+
+@needs_mpi
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 8])
+def test_ranks_give_the_serial_result(ranks, tmp_path):
+    done = mpiexec(ranks, "-m", "mpi4py", Path(__file__).parent / "on_ranks.py", tmp_path)
+    assert (done.returncode, done.stdout) == (0, "all cases agree\n"), done.stderr
+
+
+@needs_mpi
+def test_the_command_line(flights, flights_file, tmp_path):
+    table = [flights_file, "--modes", ",".join(flights.modes), "--value", "flights"]
+    command = [sys.executable, "-m", "teracp", "partition", *table, "--parts", "2", "--method", "hypergraph"]
+    report = json.loads(subprocess.check_output([*command, "-o", tmp_path / "p.npz", "--json"]))
+    done = mpiexec(
+        2, "-m", "teracp", "fit", *table, "-r", 8, "--partition", tmp_path / "p.npz", "--json", "-o", tmp_path / "m"
+    )
+    fields = json.loads(done.stdout)
+    assert fields["fit"] == pytest.approx(teracp.cp(flights, 8).info.fit, abs=1e-5)
+    assert fields["bytes_folded"] == report["volume"] * 8 * 8
+    assert teracp.load_model(tmp_path / "m").top(1)["label"][0] == "DL"
+
+
+@needs_mpi
+@pytest.mark.parametrize(("rank", "cause"), [(1, "line 600001: expected"), (0, "rank must be at least 1")])
+def test_bad_input_ends_the_job_with_one_message(rank, cause, tmp_path):
+    (tmp_path / "x.tns").write_text("1 1 1 1\n" * 600_000 + "1 x 1 1\n")
+    done = mpiexec(3, "-m", "teracp", "fit", tmp_path / "x.tns", "-r", rank, "-o", tmp_path / "m.npz")
+    assert done.returncode and done.stderr.count("teracp: error") == 1 and cause in done.stderr
+    assert "Traceback" not in done.stderr and [path.name for path in tmp_path.iterdir()] == ["x.tns"]
+
+
+FAILING = """
+import os, sys, teracp
+from mpi4py import MPI
+from teracp.progress import Progress
+def step(self, iteration, error):
+    if iteration == 3 and MPI.COMM_WORLD.rank == 1:
+        os.kill(os.getpid(), 9) if sys.argv[1] == "killed" else 1 / 0
+Progress.step = step
+teracp.cp(teracp.SparseTensor([[0, 0], [1, 1]], [1, 2]), 1, comm=MPI.COMM_WORLD, tol=0)
+print("finished")
+"""
+
+
+@needs_mpi
+@pytest.mark.parametrize("how", ["raised", "killed"])
+def test_one_failing_rank_ends_them_all(how):
+    done = mpiexec(2, "-c", FAILING, how)
+    assert done.returncode and "finished" not in done.stdout
+    assert how == "killed" or "error on rank 1: division by zero" in done.stderr
+
+
+@pytest.mark.parametrize("method", partitioners.PARTITIONERS)
+def test_the_report_is_a_plain_count(method):
+    X = clustered()
+    found = teracp.partition(X, 6, method)
+    sent = {
+        (mode, row, part)
+        for cell, part in zip(X.coords.tolist(), found.assigned.tolist())
+        for mode, row in enumerate(cell)
+    }
+    sent = [(part, mode, found.owners[mode][row]) for mode, row, part in sent if found.owners[mode][row] != part]
+    assert (found.report["volume"], found.report["messages"]) == (len(sent), len(set(sent)))
+    assert found.report["max_volume"] == np.bincount([part for part, _, _ in sent]).max()
+    assert found.report["imbalance"] == pytest.approx(np.bincount(found.assigned).max() / (X.nnz / 6))
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_hypergraph_finds_clusters_and_stays_balanced(grouped, monkeypatch):
+    monkeypatch.setattr(partitioners, "FINE_GRAIN_LIMIT", 0 if grouped else 10**9)
+    X = clustered()
+    best, grid, random = (teracp.partition(X, 4, method).report for method in ("hypergraph", "grid", "random"))
+    assert 3 * best["volume"] < grid["volume"] < random["volume"]
+    assert best["imbalance"] <= 1.03 and max(best["row_imbalance"]) <= 1.1
+    assert best == teracp.partition(X, 4, "hypergraph").report
