@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, tables, and the Python peers behind one signature."""
 
+import contextlib
 import importlib.util
 import os
 import platform
@@ -77,6 +78,20 @@ def installed(*names):
     return [name for name in names if importlib.util.find_spec(name.split("+")[0])]
 
 
+@contextlib.contextmanager
+def silenced():
+    """Drop what a compiled library prints."""
+    kept = os.dup(1)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+            os.dup2(kept, 1)
+            os.close(kept)
+
+
 def peer_fit(name, X, start):
     """``sweeps -> (weights, factors)`` of a peer's ALS from ``start``. Converting X is not timed."""
     rank = start[0].shape[1]
@@ -108,9 +123,10 @@ def peer_fit(name, X, start):
     tensor = (pygenten.make_gt_tensor if isinstance(X, np.ndarray) else pygenten.make_gt_sptensor)(tensor)
 
     def fit(sweeps):
-        init = pygenten.make_gt_ktensor(pyttb.ktensor(start))
-        found = pygenten.cp_als(tensor, rank=rank, init=init, maxiters=sweeps, tol=1e-300, printitn=0)[0]
-        model = pygenten.make_ttb_ktensor(found)
+        with silenced():
+            init = pygenten.make_gt_ktensor(pyttb.ktensor(start))
+            found = pygenten.cp_als(tensor, rank=rank, init=init, maxiters=sweeps, tol=1e-300, printitn=0)[0]
+            model = pygenten.make_ttb_ktensor(found)
         return model.weights, model.factor_matrices
 
     return fit

@@ -59,7 +59,7 @@ def sweeps(arguments):
         start, count = [rng.standard_normal((length, rank)) for length in shape], 3 if X.size > 1e6 else 100
         ours, cells = our_sweep(X, rank, 4 * count)[0], []
         for name in PEERS:
-            seconds, theirs = peer_sweep(peer_fit(name, X, start), count)
+            seconds, theirs = peer_sweep(peer_fit(name, X, start), count, 1 if X.size > 3e7 else 3)
             check_same_model(name, X, start, count + 1, theirs)
             cells.append(against(ours, seconds))
         row(" x ".join(map(str, shape)), rank, f"{dtype}, {order}", ours, *cells)
@@ -109,7 +109,7 @@ def answers(arguments):
         row(name, "teracp", ours, f"{model.info.rel_error:.6f}", model.info.iterations)
         curve = tensorly_curve(X, rank, 0 if rank == 20 else level, n_iter_max=most)
         row("", "tensorly", against(ours, curve[-1, 0]), f"{curve[-1, 1]:.6f}", len(curve) - 1)
-        for peer, seconds, reached, count in peers_to(level, X, rank, 30):
+        for peer, seconds, reached, count in peers_to(level, X, rank, 15):
             row("", peer, against(ours, seconds), f"{reached:.6f}", count)
         if rank == 20:
             times, errors = np.array(model.info.times), np.array(model.info.history)

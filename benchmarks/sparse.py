@@ -62,7 +62,7 @@ def sweeps(arguments):
     ratios = {}
     for file in arguments.files:
         X = teracp.load(file)
-        count = 8 if X.nnz > 500_000 else 100
+        count = 5 if X.nnz > 500_000 else 100
         for rank in arguments.ranks:
             ours, model = our_sweep(X, rank, 2 * count)
             times, fits = {}, [1 - model.info.history[count - 1]]
@@ -74,7 +74,7 @@ def sweeps(arguments):
                     arguments, file, rank, count, SPLATT_SETTINGS[: 3 if rank == 16 else 2]
                 )
                 fits.append(fit)
-            if rank == 16 and installed("pygenten"):
+            if rank == 16 and X.nnz > 500_000 and installed("pygenten"):
                 start = [np.random.default_rng(mode).random((length, rank)) for mode, length in enumerate(X.shape)]
                 times["pygenten"], theirs = peer_sweep(peer_fit("pygenten", X, start), 3, repeats=1)
                 check_same_model("pygenten", X, start, 4, theirs)
@@ -108,7 +108,10 @@ def fit_command(file, *options):
 def memory(arguments):
     """Seconds per sweep and peak gigabytes of whole processes, at rank 16."""
     header("tensor", "tree", "GB", "csf", "GB", "SPLATT", "GB")
-    child = "import sys, teracp, common; print(common.our_sweep(teracp.load(sys.argv[1]), 16, 4, method=teracp.ALS(sys.argv[2], False))[0])"
+    child = (
+        "import sys, teracp, common; X = teracp.load(sys.argv[1]);"
+        "print(common.our_sweep(X, 16, 2, method=teracp.ALS(sys.argv[2], False))[0])"
+    )
     for file in arguments.files:
         runs = [
             process([sys.executable, "-c", child, file, name], cwd=Path(__file__).parent) for name in ("tree", "csf")

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..axes import Axes
 from ..sparse.cells import Cells, renumbered
-from ..sparse.sorting import index_dtype, take
+from ..sparse.sorting import index_dtype, sort_order, take
 from ..tensor import SparseTensor
 from . import partitioners
 from .layout import MPILayout
@@ -44,15 +44,11 @@ class Share:
         return self.cells.values.dtype
 
 
-def _moved(tensor: SparseTensor, assigned: np.ndarray, layout: MPILayout) -> SparseTensor:
-    """Duplicates from different processes are summed on arrival."""
-    order, counts = np.argsort(assigned, kind="stable"), np.bincount(assigned, minlength=layout.size)
+def _moved(tensor: SparseTensor, assigned: np.ndarray, layout: MPILayout) -> list[np.ndarray]:
+    """The coordinates and values that all the processes assign to this one."""
+    order, counts = sort_order([assigned], [layout.size]), np.bincount(assigned, minlength=layout.size)
     incoming = layout.counts_from(counts)
-    coords, values = (
-        layout.exchange(take(a, order, a.dtype), counts, incoming) for a in (tensor.coords, tensor.values)
-    )
-    del order
-    return SparseTensor(coords, values, tensor.shape, absent=tensor.absent)
+    return [layout.exchange(take(a, order, a.dtype), counts, incoming) for a in (tensor.coords, tensor.values)]
 
 
 def _check_same(tensor: SparseTensor, layout: MPILayout) -> None:
@@ -81,20 +77,21 @@ def scatter(given: SparseTensor, partition: Any, layout: MPILayout) -> Share:
         saved = _saved(partition, layout.size)
         # Runs of mode 0 put the processes' nonzeros in the sorted order that the partition lists.
         column = tensor.coords[:, 0]
-        tensor = _moved(tensor, partitioners.layers(column, shape[0], layout.size, layout)[column], layout)
+        coords, values = _moved(tensor, partitioners.layers(column, shape[0], layout.size, layout)[column], layout)
+        tensor = SparseTensor(coords, values, shape, absent=given.absent)
+        del column
         if identity(tensor.coords, shape, layout) != saved.tensor:
             raise ValueError("the partition is for another tensor")
         first = sum(layout.each(tensor.nnz)[: layout.rank])
         assigned, owners = saved.assigned[first : first + tensor.nnz], saved.owners
-    tensor = _moved(tensor, assigned, layout)
-    local, exchanges = np.empty(tensor.coords.shape, index_dtype(max(shape))), []
-    for mode, length in enumerate(shape):
-        exchange, numbers = _lists(tensor.coords[:, mode], length, owners[mode], layout)
-        local[:, mode] = numbers[tensor.coords[:, mode]]
-        exchanges.append(exchange)
-    values, lengths = tensor.values, tuple(max(len(e.owned) + int(e.borrowed.sum()), 1) for e in exchanges)
+    (coords, values), exchanges = _moved(tensor, assigned, layout), []
     del tensor, assigned
-    tensor = SparseTensor(local, values, lengths, absent=given.absent)
+    for mode, length in enumerate(shape):
+        exchange, numbers = _lists(coords[:, mode], length, owners[mode], layout)
+        coords[:, mode] = numbers[coords[:, mode]]
+        exchanges.append(exchange)
+    lengths = tuple(max(len(e.owned) + int(e.borrowed.sum()), 1) for e in exchanges)
+    tensor = SparseTensor(coords, values, lengths, absent=given.absent)  # sums duplicates from different processes
     cells, rows = Cells(tensor.coords, tensor.values, lengths), [exchange.owned for exchange in exchanges]
     return Share(cells, exchanges, axes, layout.sum(tensor.nnz), given.absent, layout.owning(rows))
 

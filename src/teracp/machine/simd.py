@@ -116,6 +116,15 @@ def splat(_: Any, like: Any, value: Any, width: Any) -> Any:
     return Vector(like.dtype, width.literal_value)(like, value, width), emit
 
 
+@intrinsic
+def positive_part(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero = args[0].type(None)
+        return builder.select(builder.fcmp_ordered(">", args[0], zero), args[0], zero)
+
+    return vector(vector), emit
+
+
 def _define(operators: tuple[Any, ...], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:

@@ -6,8 +6,10 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+from numba import uint64 as unsigned
 
-from ..machine.simd import kernel
+from ..algebra import times
+from ..machine.simd import kernel, load, positive_part, splat, store
 
 LANES = 32  # rows that share a Gram matrix are swept together, one to a SIMD lane
 
@@ -19,28 +21,26 @@ def _kernel(lanes: int) -> Callable[..., None]:
         grams: np.ndarray, rhs: np.ndarray, current: np.ndarray, relax: float, rounds: int, new: np.ndarray
     ) -> None:
         count, rank = rhs.shape
-        rows, targets, slope = np.zeros((rank, lanes)), np.zeros((rank, lanes)), np.zeros(lanes)
+        rows, targets = np.zeros((rank, lanes)), np.zeros((rank, lanes))
         for first in range(0, count, lanes):
             gram = grams[min(first, len(grams) - 1)]
             used = min(lanes, count - first)
             for lane in range(used):
+                row = unsigned(first + lane)
                 for r in range(rank):
-                    rows[r, lane], targets[r, lane] = current[first + lane, r], rhs[first + lane, r]
+                    rows[r, lane], targets[r, lane] = current[row, r], rhs[row, r]
             for _ in range(rounds):
                 for r in range(rank):
-                    for lane in range(lanes):
-                        slope[lane] = targets[r, lane]
+                    slope = load(targets, r * lanes, lanes)
                     for s in range(rank):
-                        coupling = gram[r, s]
-                        for lane in range(lanes):
-                            slope[lane] -= coupling * rows[s, lane]
+                        slope -= splat(rows, gram[r, s], lanes) * load(rows, s * lanes, lanes)
                     # A component that has died in another mode keeps its column here, and may revive.
-                    step = relax / gram[r, r] if gram[r, r] > 0 else 0.0
-                    for lane in range(lanes):
-                        rows[r, lane] = max(rows[r, lane] + step * slope[lane], 0.0)
+                    step = splat(rows, relax / gram[r, r] if gram[r, r] > 0 else 0.0, lanes)
+                    store(rows, r * lanes, positive_part(load(rows, r * lanes, lanes) + step * slope))
             for lane in range(used):
+                row = unsigned(first + lane)
                 for r in range(rank):
-                    new[first + lane, r] = rows[r, lane]
+                    new[row, r] = rows[r, lane]
 
     return sweep
 
@@ -58,5 +58,5 @@ def descend(gram: np.ndarray, rhs: np.ndarray, current: np.ndarray, relax: float
     # Stretch the whole move, in the rows where that still lowers the objective.
     far = np.maximum(current + relax * (new - current), 0)
     middle = (far + current) / 2
-    slope = rhs - (middle @ gram if gram.ndim == 2 else np.einsum("irs,is->ir", gram, middle))
+    slope = rhs - times(middle, gram)
     return np.where(np.einsum("ir,ir->i", far - current, slope)[:, None] > 0, far, new)

@@ -19,8 +19,8 @@ from .cells import RowFormat
 from .plan import Modes, SparsePlan
 from .segments import Segments
 
-TASKS_PER_THREAD = 12
-TASK_ENTRIES = 12_000  # at least, or handing a task to a thread costs more than it saves
+TASKS_PER_THREAD = 5
+TASK_ENTRIES = 60_000  # at least, or handing a task to a thread costs more than it saves
 
 
 class Task(NamedTuple):
@@ -66,7 +66,7 @@ class TreeEngine:
         self.factors = self._arena.factors
         self._stale = set(self._merged)
         self._traversal = Traversal([plan.tree] * len(factors))
-        self._block = max(CACHE_BYTES // 2 // row.size, 1024)
+        self._block = max(CACHE_BYTES // row.size, 1024)
         self._edges = {
             child.modes: self._bind(child.modes, [*groups[child.modes], *([depth] if depth else [])])
             for _, child, depth in plan.tree.edges()
