@@ -20,23 +20,26 @@ def as_tensor(data: Any) -> tuple[Any, Axes]:
         return data, data.axes
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise TypeError("expected a tensor, not a file name: read the file with teracp.load first")
-    if hasattr(data, "tocoo") or hasattr(data, "to_scipy_sparse"):  # SciPy's and pydata's sparse arrays
+    if hasattr(data, "dims") and hasattr(data, "variable"):  # xarray: its variable slices without loading
+        checks.working_dtype(data.dtype)
+        labels = [data[dim].values if dim in data.coords else None for dim in data.dims]
+        return data.variable, Axes.of(checks.tensor_shape(data.shape), data.dims, labels)
+    if hasattr(data, "tocoo"):  # SciPy's and pydata's sparse arrays
+        data = data.tocoo()
+    if hasattr(data, "coords") and hasattr(data, "nnz"):
         if getattr(data, "fill_value", 0) != 0:
             raise ValueError(f"a sparse array's fill value must be 0, not {data.fill_value}")
-        listed = data.tocoo() if hasattr(data, "tocoo") else data
-        return as_tensor(SparseTensor(np.transpose(listed.coords), listed.data, listed.shape))
+        return as_tensor(SparseTensor(np.transpose(data.coords), data.data, data.shape))
     if hasattr(data, "subs") and hasattr(data, "vals"):  # pyttb's sptensor
         return as_tensor(SparseTensor(data.subs, np.ravel(data.vals), data.shape))
     if hasattr(data, "columns"):
         raise TypeError("expected a tensor, not a table: make one with teracp.load(table, modes=[...])")
-    axes, data = None, data.data if hasattr(data, "ttv") else data  # pyttb's tensor
-    if hasattr(data, "dims") and hasattr(data, "variable"):  # xarray: its variable slices without loading
-        labels = [data[dim].values if dim in data.coords else None for dim in data.dims]
-        data, axes = data.variable, Axes.of(checks.tensor_shape(data.shape), data.dims, labels)
+    if hasattr(data, "ttv"):  # pyttb's tensor
+        data = data.data
     elif not all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__")):
         data = np.asarray(data)
     checks.working_dtype(data.dtype)
-    return data, axes or Axes.of(checks.tensor_shape(data.shape))
+    return data, Axes.of(checks.tensor_shape(data.shape))
 
 
 def constraints(nonneg: Any, ridge: Any, fixed: Any, axes: Axes) -> Constraints:

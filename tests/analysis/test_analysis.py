@@ -130,7 +130,7 @@ def test_labels_travel_from_xarray():
     import xarray
 
     times = pd.date_range("2024-01-01", periods=3)
-    model = teracp.cp(xarray.DataArray(K, {"site": ["x", "y"], "time": times}, ["site", "time", "k"]), 1)
+    model = teracp.cp(xarray.DataArray(K, {"site": ["x", "y"], "time": times}, ["site", "time", "columns"]), 1)
     frames = model.to_frames()
     assert frames["site"].index.tolist() == ["x", "y"] and frames["time"].index.tolist() == times.tolist()
     assert model.top(1)["label"].tolist() == ["y", times[2], 1]

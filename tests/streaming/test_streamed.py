@@ -1,5 +1,6 @@
 import json
 import math
+import mmap
 import signal
 import subprocess
 import sys
@@ -126,11 +127,22 @@ def test_stores(kind, tmp_path):
     assert true_error(X, teracp.cp(source, 2, method=STREAMED, memory="30MB")) < 1e-10
 
 
-def test_a_copy_on_write_map_keeps_its_changes(tmp_path):
-    np.save(tmp_path / "x.npy", np.zeros((40, 40, 40)))
-    X = np.load(tmp_path / "x.npy", mmap_mode="c")
+@pytest.mark.parametrize("through", ["numpy", "mmap"])
+def test_a_copy_on_write_map_keeps_its_changes(through, tmp_path):
+    np.zeros(40**3).tofile(tmp_path / "x")
+    with open(tmp_path / "x", "rb") as file:
+        X = np.memmap(file, float, "c") if through == "numpy" else np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
     X[...] = 2
-    assert teracp.cp(X, 1, method=STREAMED).weights == pytest.approx(2 * 40**1.5) and (X == 2).all()
+    assert teracp.cp(X.reshape(40, 40, 40), 1, method=STREAMED).weights == pytest.approx(2 * 40**1.5)
+    assert (X == 2).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"nonneg": True}, {"init": (None, [np.eye(3)[:, 2:]] * 3)}])
+def test_several_starts_are_honoured(options):
+    X = np.zeros((3, 3, 3))
+    X[range(3), range(3), range(3)] = 3, 2, 1
+    model = teracp.cp(X, 1, method=STREAMED, starts=10, **options)
+    assert model.weights == pytest.approx(3) and model.info.starts == 10
 
 
 @given(st.lists(st.tuples(st.integers(1, 30), st.integers(1, 9)), min_size=2, max_size=4), st.integers(1, 3000))

@@ -43,7 +43,7 @@ def solve_core(core: np.ndarray, job: Job) -> tuple[Run, list[float]]:
 
 def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, list[float]]:
     """A model of full size from a compressed copy, under the job's constraints."""
-    if not job.constraints.names():
+    if not job.constraints.names() and not isinstance(job.init, list):
         run, errors = solve_core(tucker.core, job)
         return tucker.expand(run.factors), errors
     inner = search.inner_job(job, max_iter=2 * CORE_ITERATIONS)

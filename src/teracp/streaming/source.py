@@ -32,12 +32,13 @@ class ReadError(OSError, ValueError):
 
 
 def _mapping(array: Any) -> mmap.mmap | None:
+    """The map behind an array, if its pages can be given back: private ones may hold the user's changes."""
+    shared = False
     while isinstance(array, np.ndarray):
-        if isinstance(array, np.memmap) and array.mode == "c":
-            return None  # private pages may hold the user's changes, so they cannot be given back
+        shared = shared or (isinstance(array, np.memmap) and array.mode in ("r", "r+", "w+"))
         array = array.base
     array = array.obj if isinstance(array, memoryview) else array
-    return array if isinstance(array, mmap.mmap) else None
+    return array if isinstance(array, mmap.mmap) and (shared or memoryview(array).readonly) else None
 
 
 def is_mapped(array: Any) -> bool:

@@ -82,14 +82,17 @@ class _Fit:
         factors, bases = start.from_sketch(problem, job, must=last_chance)
         if not problem.norm2:
             return None
-        if job.init is not None:
+        several = (job.starts or 1) > 1 and not last_chance  # they race on the compressed copy
+        if several:
+            factors = self._on_core(bases, None)
+        elif job.init is not None:
             factors = self._given(bases)
         if not free or problem.known is not None:
-            if factors is None or (not last_chance and job.init is None):
+            if factors is None or not (last_chance or several or job.init is not None):
                 factors = self._on_core(bases, None)
             return self._als(factors)
         if factors is None or not self._measure(factors):
-            self._recompress(bases, warm=job.init is not None)
+            self._recompress(bases, warm=several or job.init is not None)
         return self._newton()
 
     def _given(self, bases: Factors) -> Factors:
