@@ -34,7 +34,8 @@ def splatt_command(arguments, file, rank, sweeps, settings):
 
 
 def alto_command(arguments, file, rank, sweeps):
-    return [arguments.alto, "-l", "als", "-r", rank, "-m", sweeps, "-e", 1e-300, "-x", 1, "-i", file]
+    """Any tolerance that is a number lets it stop early, once the fit repeats."""
+    return [arguments.alto, "-l", "als", "-r", rank, "-m", sweeps, "-e", "nan", "-x", 1, "-i", file]
 
 
 def splatt(arguments, file, rank, sweeps, choices=SPLATT_SETTINGS):

@@ -22,4 +22,6 @@ def test_examples(page, tmp_path, monkeypatch):
         if language == "python":
             exec(code, names)
         else:
-            assert all(main(shlex.split(line)) == 0 for line in re.findall(r"(?:^|bin/)teracp (.*)", code, re.MULTILINE))
+            assert all(
+                main(shlex.split(line)) == 0 for line in re.findall(r"(?:^|bin/)teracp (.*)", code, re.MULTILINE)
+            )

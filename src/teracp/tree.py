@@ -6,7 +6,6 @@ The root is the tensor, a node is computed from its parent, and a leaf is one mo
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,10 +13,6 @@ from typing import Any, NamedTuple
 class Node(NamedTuple):
     modes: tuple[int, ...]
     children: tuple[Node, ...] = ()
-
-    def route(self, mode: int) -> list[Node]:
-        """The nodes from this one down to the leaf of ``mode``."""
-        return [self, *(node for c in self.children if mode in c.modes for node in c.route(mode))]
 
     def edges(self, depth: int = 0) -> Iterator[tuple[Node, Node, int]]:
         """Every (parent, child, the parent's depth), parents first."""
@@ -58,7 +53,11 @@ class Traversal:
         self.changed(mode)
         if len(self._path) == 1:
             self._path = [(self._trees[mode], None)]
-        *inner, leaf = self._path[-1][0].route(mode)
-        for parent, child in itertools.pairwise(inner):
-            self._path.append((child, contract(parent, child, self._path[-1][1])))
-        return inner[-1], leaf, self._path[-1][1]
+        while True:
+            parent, value = self._path[-1]
+            for child in parent.children:
+                if mode in child.modes:
+                    break
+            if not child.children:
+                return parent, child, value
+            self._path.append((child, contract(parent, child, value)))

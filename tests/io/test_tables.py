@@ -34,6 +34,7 @@ SAVED = {
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "windows": CLEAN.encode("cp1252"),
+    "decomposed accent": CLEAN.replace("\u00fc", "u\u0308", 1),
     "utf-16": CLEAN.encode("utf-16"),
     "title": "Sales by shop,,\n\n" + CLEAN,
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
@@ -128,6 +129,7 @@ def test_two_readings_are_refused_with_the_remedy(load, text, cause, remedy, val
     [
         ("", "empty"),
         ("a,b,v\n", "no rows"),
+        ("a,b,v\nx,y,1\nTotal,,1\n", "line 3 is a total"),
         ("a,c,v\nx,y,1\n", "no column 'b': its columns are a, c, v"),
         ("a,b,b,v\nx,y,z,1\n", "several columns named 'b'"),
         ("a,b,v\nx,y,1\nx,y,one\n", "line 3, v: 'one' is not a finite number"),

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import teracp
+from teracp.io import plain_entries
 
 tensors = arrays(
     np.float64,
@@ -68,6 +69,25 @@ def test_damage_gives_a_clean_error_or_a_tensor(tmp_path, ending, place, byte, t
 def test_dialects(tmp_path, text):
     X = teracp.load(written(tmp_path, text))
     assert (X.shape, X.coords.tolist(), X.values.tolist()) == ((2, 2, 3), [[0, 1, 0], [1, 0, 2]], [1.5, -2])
+
+
+numerals = st.from_regex(r"-?[0-9]{0,9}\.?[0-9]{0,9}", fullmatch=True) | st.sampled_from(
+    ["1e3", "1-2", "1.2.3", "#", "x"]
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.sampled_from(["12 7", " 3\t 04", "1", "1 2 3", "1 -2", "1.0 2"]), numerals), max_size=3))
+def test_the_fast_parser_agrees_with_python_or_declines(lines):
+    text = "\n\n".join(f"{indices} {value}" for indices, value in lines)
+    if found := plain_entries.parse(text.encode(), 2):
+        expected = [[float(word) for word in line.split()] for line in text.split("\n") if line]
+        assert np.column_stack(found).tolist() == expected
+
+
+def test_the_fast_parser_takes_plain_lines():
+    indices, values = plain_entries.parse(b"1 22\t-0.1 \n\n333 4 5", 2)
+    assert (indices.tolist(), values.tolist()) == ([[1, 22], [333, 4]], [-0.1, 5])
 
 
 def test_the_base_is_decided_once_per_file(tmp_path):

@@ -91,9 +91,10 @@ def test_rows_with_few_known_cells_stay_in_range(fit):
     assert np.abs(predicted[0]).max() < 1e-12
 
 
-def test_completion_from_few_cells():
-    truth, rng = teracp.gallery.planted((300, 200, 40), 5).model(), np.random.default_rng(0)
-    cells = np.transpose(np.unravel_index(rng.permutation(2_400_000)[:49_000], truth.shape))
+@pytest.mark.parametrize("seed", range(6))
+def test_completion_from_few_cells(seed):
+    truth, rng = teracp.gallery.planted((600, 500, 40), 5, seed=seed).model(), np.random.default_rng(0)
+    cells = np.transpose(np.unravel_index(rng.choice(12_000_000, 140_000, replace=False), truth.shape))
     listed, held = cells[1000:], cells[:1000]
     model = teracp.cp(teracp.SparseTensor(listed, truth.predict(listed), truth.shape, absent="missing"), 5)
     np.testing.assert_allclose(model.predict(held), truth.predict(held), atol=1e-6)

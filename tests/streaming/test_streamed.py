@@ -131,7 +131,11 @@ def test_stores(kind, tmp_path):
 def test_a_copy_on_write_map_keeps_its_changes(through, tmp_path):
     np.zeros(40**3).tofile(tmp_path / "x")
     with open(tmp_path / "x", "rb") as file:
-        X = np.memmap(file, float, "c") if through == "numpy" else np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        X = (
+            np.memmap(file, float, "c")
+            if through == "numpy"
+            else np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        )
     X[...] = 2
     assert teracp.cp(X.reshape(40, 40, 40), 1, method=STREAMED).weights == pytest.approx(2 * 40**1.5)
     assert (X == 2).all()

@@ -42,6 +42,8 @@ class Products:
     def contract(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         """``out[r, i, j] = sum_k w[k, r] x[i, k, j]``, in the precision of ``w``."""
         (outer, length, inner), rank = x.shape, w.shape[1]
+        if x.size <= PIECE and x.dtype == w.dtype and 1 in (outer, inner):  # spare a small tensor the bookkeeping
+            return (w.T @ (x[0] if outer == 1 else x[:, :, 0].T)).reshape(rank, outer, inner)
         compiled = self.compiled and rank <= COMPILED_RANK and x.dtype == w.dtype and (inner == 1 or inner >= 8)
         multiply = _by_kernel(x, w) if compiled else _by_blas(x, w)
         ways, least = self._ways(x.size * max(rank, 4)), 64 if inner == 1 else 512

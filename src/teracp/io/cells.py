@@ -98,7 +98,7 @@ def labels(cells: pd.Series, dayfirst: bool | None) -> np.ndarray:
         )
     if cells.dtype.kind == "M":
         return _shortest(dates(cells, dayfirst))
-    text = cells.astype(str).str.strip().where(cells.notna(), "")
+    text = cells.astype(str).str.strip().where(cells.notna(), "").str.normalize("NFC")  # one spelling of an accent
     if text.str.fullmatch(_WHOLE).all():
         return np.array(text.tolist(), np.int64)
     if (text != "").any() and text[text != ""].str.fullmatch(_DATE).all():

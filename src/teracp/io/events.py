@@ -53,6 +53,9 @@ def tensor_of(
     if not len(columns[0].cells):
         raise ValueError(f"{where.rpartition(',')[0]} has no rows")
     keys = columns[: len(columns) - has_value]
+    last = sorted(str(column.cells.iloc[-1]).strip(" :").lower() for column in keys)
+    if not any(last[:-1]) and last[-1] in ("total", "totals", "grand total", "sum"):
+        raise ValueError(f"{where} {keys[0].cells.index[-1]} is a total, which would count everything twice: remove it")
     values = _values(columns[-1], decimal, semicolons, absent, where) if has_value else np.ones(len(columns[0].cells))
     indices, labels = zip(*(_mode(column, dayfirst, where) for column in keys))
     names = [

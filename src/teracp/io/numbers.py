@@ -8,11 +8,13 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 
 from ..machine.threads import spans
+
+Parsed = TypeVar("Parsed")
 
 CHUNK = 1 << 22
 MAX_LINE = 1 << 22  # bytes
@@ -104,16 +106,16 @@ class NumberText:
             raise self.fault(f"expected {what}, and found {_quote(' '.join(words))}")
         return list(map(int, words))
 
-    def chunks(self, parse: Callable[[bytes], np.ndarray], expected: str) -> Iterator[np.ndarray]:
+    def chunks(self, parse: Callable[[bytes], Parsed], expected: str) -> Iterator[Parsed]:
         """Parse all that is left. ``parse`` raises ValueError on a chunk with a bad line."""
         while chunk := self._buffer.read() or (self._buffer.read() if self._fill() else b""):
             try:
                 yield parse(chunk)
             except ValueError:
                 raise self._bad_line(chunk.split(b"\n"), parse, expected) from None
-            self.line += chunk.count(b"\n")
+            self.line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
 
-    def _bad_line(self, lines: list[bytes], parse: Callable[[bytes], np.ndarray], expected: str) -> ValueError:
+    def _bad_line(self, lines: list[bytes], parse: Callable[[bytes], object], expected: str) -> ValueError:
         low, high = 0, len(lines)
         while high - low > 1:
             middle = (low + high) // 2

@@ -20,6 +20,8 @@ from ..tensor import SparseTensor, sparse_of
 from .compressed import reading, writing
 from .numbers import NumberText, floats, loadtxt
 
+COMPILED_INDICES = 500_000  # after this many, the file is large enough to load a kernel for
+
 
 class Header(NamedTuple):
     kind: str  #: "sptensor", "tensor" or "matrix"
@@ -57,34 +59,37 @@ def read_header(text: NumberText) -> Header:
     return Header("sptensor", len(shape) if shape else len(first) - 1, shape)
 
 
+def _entries(chunk: bytes, order: int, large: bool) -> tuple[np.ndarray, np.ndarray]:
+    if large:
+        from .plain_entries import parse
+
+        if found := parse(chunk, order):
+            return found
+    try:
+        entries = loadtxt(chunk, np.dtype([("at", "i8", (order,)), ("value", "f8")]))
+    except ValueError:  # some programs write indices as 1.0e+00
+        entries = loadtxt(chunk, np.dtype([("at", "f8", (order,)), ("value", "f8")]))
+    return entries["at"], entries["value"].copy()
+
+
 def read_entries(text: NumberText, header: Header, unknown_allowed: bool) -> tuple[np.ndarray, np.ndarray]:
     """The indices as the file has them, and the values."""
     order = header.order
     limits = np.array(header.shape or [checks.MAX_LENGTH - 1] * order)
-    kinds = [
-        np.dtype([("at", at, (order,)), ("value", value)]) for at, value in (("i8", "i8"), ("i8", "f8"), ("f8", "f8"))
-    ]
 
-    def parse(chunk: bytes) -> np.ndarray:
-        for kind in kinds:  # whole numbers parse fastest, and some programs write indices as 1.0e+00
-            try:
-                entries = loadtxt(chunk, kind)
-                break
-            except ValueError:
-                if kind is kinds[-1]:
-                    raise
-        at, values = entries["at"], entries["value"]
+    def parse(chunk: bytes) -> tuple[np.ndarray, np.ndarray]:
+        at, values = _entries(chunk, order, large=text.line * order > COMPILED_INDICES)
         whole = at.dtype.kind == "i" or ((at == np.rint(at)) & (at < 2**53)).all()
         within = at.min(initial=0) >= 0 and (at.max(initial=0) <= limits.min() or (at <= limits).all())
         if not whole or not within or np.isinf(values).any() or (not unknown_allowed and np.isnan(values).any()):
             raise ValueError
-        return entries
+        return at, values
 
     indices = f"{order} indices within the shape {header.shape}" if header.shape else f"{order} indices, none negative,"
     coords, values = [np.empty((0, order), np.int32)], [np.empty(0)]
-    for entries in text.chunks(parse, f"{indices} and a finite value"):
-        coords.append(entries["at"].astype(index_dtype(int(entries["at"].max(initial=0)) + 1)))
-        values.append(entries["value"].astype(np.float64))
+    for at, some in text.chunks(parse, f"{indices} and a finite value"):
+        coords.append(at.astype(index_dtype(int(at.max(initial=0)) + 1)))
+        values.append(some)
     return np.concatenate(coords), np.concatenate(values)
 
 

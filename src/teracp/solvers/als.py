@@ -23,12 +23,15 @@ def als(problem: Problem, start: Factors, rules: Mapping[int, Update], accelerat
     """
     point = _Point(problem, problem.engine(start), [mode for mode in problem.order if mode in rules])
     del start
+    if balance:
+        point.spread_scale(True)
     relaxation = _Relaxation()
     while True:
         before = point.error2
         for mode in point.free:
             point.update(mode, rules[mode], relaxation.factor)
-        point.end_sweep(before, balance)
+        point.check_error(before)
+        point.spread_scale(balance)
         if accelerate:
             relaxation.observe(before - point.error2)
         yield Step(point.engine.factors, math.sqrt(point.error2 / problem.norm2))
@@ -121,12 +124,15 @@ class _Point:
         if tracking or last:
             self.error2 = float(sums[-1]) + (self.error2 if tracking else self.problem.norm2)
 
-    def end_sweep(self, before: float, balance: bool) -> None:
+    def check_error(self, before: float) -> None:
         if 0 < self.error2 - before < min(1e-4 * self._resolution, 1e-4 * before):
             self.error2 = before  # a rise within the rounding of the identity is no rise
         if self.error2 < min(self._resolution, self._measured / 100):
             self.error2 = self._measured = self.problem.residual(self.engine.factors)
+
+    def spread_scale(self, always: bool) -> None:
+        """Give a component's columns equal norms: ``always``, or once they have drifted far apart."""
         squares = np.array([self.grams[mode].diagonal() for mode in self.free])
-        if balance or (squares.max(axis=0) > 1e8 * squares.min(axis=0)).any():
+        if always or np.count_nonzero(squares[:, None] > 1e8 * squares):
             for mode, multipliers in zip(self.free, balancing(np.sqrt(squares))):
                 self._rescale(mode, multipliers)

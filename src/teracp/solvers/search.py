@@ -20,6 +20,7 @@ MakeSolver = Callable[[Problem, Factors, Job], Solver]
 
 WARM_UP = 10  # sweeps of ALS before Gauss-Newton may take over
 HEAT = 25  # iterations that each start of a race is given
+REDRAWS = 8  # of a component that lead nowhere, before the search gives up
 AGREEMENT = 1e-4  # relative difference between errors that count as the same optimum
 
 
@@ -119,11 +120,45 @@ def outcome(problem: Problem, run: Run, errors: list[float], method: str, job: J
     )
 
 
+def _redraw_weakest(problem: Problem, best: Run, make: MakeSolver, job: Job, first: int) -> Run:
+    """With few cells known, a component often settles on a handful of them and misses a real one.
+
+    So the one that explains least is drawn afresh, for as long as that leads somewhere better.
+    """
+    failures = 0
+    for number in range(first, first + 2 * job.rank + REDRAWS):
+        if best.stop_reason != "converged" or failures == REDRAWS:
+            break
+        weakest = np.argsort(_energies(problem, best.factors))[failures // 4 % job.rank]
+        start = [factor.copy() for factor in best.factors]
+        for factor, fresh in zip(start, starting_point(problem, job, number)):
+            factor[:, weakest] = fresh[:, weakest]
+        start[problem.order[0]][:, weakest] = 0  # so the others are undisturbed until it is solved for
+        run = launch(problem, start, make, job).advance(HEAT)
+        better = run.error < (1 - 10 * AGREEMENT) * best.error
+        best, failures = (run.advance(), 0) if better else (best, failures + 1)
+        if run.stop_reason == "interrupted":
+            best.stop_reason = run.stop_reason
+    return best
+
+
+def _energies(problem: Problem, factors: Factors) -> np.ndarray:
+    """Each component's squared norm over the known cells."""
+    mode = problem.order[0]
+    sums = problem.engine(factors).equations(
+        mode, lambda rows, _, own: np.einsum("ir,irr->r", np.square(factors[mode][rows], dtype=float), np.asarray(own))
+    )
+    return problem.layout.sum(sum(sums, np.zeros(factors[mode].shape[1])))
+
+
 def solve_directly(problem: Problem, make: MakeSolver, method: str, job: Job, starts: int = 1) -> Outcome:
     """Run one solver to its end from every start. ``starts`` applies unless the user named a number."""
     with job.monitor.phase("solve"):
         points = (starting_point(problem, job, number) for number in range(job.starts or starts))
         run, errors = best_of(problem, points, make, job)
+        if problem.known and job.init is None and job.tol != 0 and 5 * problem.known < math.prod(problem.shape):
+            run = _redraw_weakest(problem, run, make, job, len(errors))
+            errors[int(np.argmin(errors))] = run.error
     return outcome(problem, run, errors, method, job)
 
 

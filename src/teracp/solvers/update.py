@@ -20,24 +20,22 @@ class LeastSquares:
         # The shift keeps a singular system from amplifying rounding errors. It damps only the move
         # from the current rows, so the fixed points are still those of exact least squares.
         shift, benign = (1e-6, 30.0) if self.dtype.itemsize == 4 else (1e-14 * gram.shape[-1], 1e3)
-        diagonal = gram.diagonal(0, -2, -1)
-        roots = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-        outer = roots[..., :, None] * roots[..., None, :]
-        scaled = gram / outer
-        np.einsum("...ii->...i", scaled)[...] = 1 + shift
+        shifted = gram.copy()
+        diagonal = shifted.reshape(*gram.shape[:-2], -1)[..., :: gram.shape[-1] + 1]
+        diagonal *= 1 + shift
+        alive = np.count_nonzero(diagonal) == diagonal.size
+        if not alive:
+            diagonal[diagonal == 0] = 1
 
         def solve_each(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
-            slope = (rhs - times(current, gram)) / roots
-            return current + relax * np.linalg.solve(scaled, slope[:, :, None])[:, :, 0] / roots
+            return current + relax * np.linalg.solve(shifted, (rhs - times(current, gram))[:, :, None])[:, :, 0]
 
         if gram.ndim == 3:
             return solve_each
-        inverse = np.linalg.inv(scaled)
-        well_conditioned = inverse.max() < benign and diagonal.all()
-        inverse *= relax / outer
+        inverse = relax * np.linalg.inv(shifted)
 
         def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
-            if len(rhs) < 1024 or not well_conditioned:
+            if len(rhs) < 1024 or not alive or (inverse.diagonal() * diagonal).max() > relax * benign:
                 return current + (rhs - current @ gram) @ inverse
             new = rhs @ inverse.astype(self.dtype)  # half the work, where rows are many
             if relax != 1:
