@@ -67,7 +67,7 @@ def solve(data: Any, method: Method | None, job: Job) -> Outcome:
         )
     if not sparse:
         return strategy.solve(problem, job)
-    starts = search.default_starts(problem, 40 * job.rank, SPARSE_STARTS) if job.init is None and job.tol != 0 else 1
+    starts = search.default_starts(problem, 2 * job.rank, SPARSE_STARTS) if job.init is None and job.tol != 0 else 1
     return search.solve_directly(problem, search.accelerated_als, "ALS", job, starts)
 
 

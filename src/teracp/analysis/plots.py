@@ -79,7 +79,7 @@ def plot_components(model: CPModel, components: Sequence[int], figure: Any = Non
         for mode, panel in enumerate(panels):
             _loadings(panel, model, mode, component)
             _tidy(panel, model.axes.name(mode))
-        panels[0].set_ylabel(f"component {component}\nweight {model.weights[component]:.4g}", fontsize=9)
+        panels[0].set_ylabel(f"component {component}\nweight {model.weights[component]:.5g}", fontsize=9)
     return figure
 
 
@@ -90,6 +90,8 @@ def plot_fit(model: CPModel, figure: Any = None) -> Any:
     convergence.plot(np.arange(len(history)) + 1, history, color=BLUE, marker="." if len(history) < 40 else "")
     if len(history) and 0 < 10 * history.min() < history.max():
         convergence.set_yscale("log")
+    elif len(history) and history.min() > 0.99 * history.max():  # already converged on a compressed copy
+        convergence.set_ylim(0, 1.2 * history.max())
     weights.bar(range(model.rank), model.weights, color=BLUE)
     for panel, title in ((convergence, "relative error by iteration"), (weights, "weight by component")):
         panel.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
