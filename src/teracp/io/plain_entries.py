@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
+from numba import int64 as signed
+from numba import uint64 as unsigned
 
 from ..machine.simd import kernel
 
@@ -14,7 +16,7 @@ def _parse(text: np.ndarray, indices: np.ndarray, values: np.ndarray) -> int:
     """The number of entries, or -1 at anything else. ``text`` ends with a newline, which stops every scan."""
     order, at, entry, field = indices.shape[1], 0, 0, 0
     while at < len(text):
-        byte = text[np.uint64(at)]
+        byte = text[unsigned(at)]
         if byte == NEWLINE or byte == BLANK or byte == TAB:  # noqa: SIM109
             at += 1
             if byte == NEWLINE and field:
@@ -26,9 +28,9 @@ def _parse(text: np.ndarray, indices: np.ndarray, values: np.ndarray) -> int:
         at += negative
         number, digits, point, divisor = 0, 0, False, 1.0
         while True:
-            byte = text[np.uint64(at)]
+            byte = text[unsigned(at)]
             if ZERO <= byte <= NINE:
-                number, digits = 10 * number + (np.int64(byte) - ZERO), digits + 1
+                number, digits = 10 * number + (signed(byte) - ZERO), digits + 1
                 divisor *= 10.0 if point else 1.0
             elif byte == POINT and not point:
                 point = True
