@@ -1,4 +1,6 @@
+import functools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,54 @@ settings.register_profile(
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
+
+
+@functools.cache
+def real_gpus():
+    try:
+        return pytest.importorskip("cupy", reason="CuPy has no build for this system").cuda.runtime.getDeviceCount()
+    except RuntimeError:
+        return 0
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Two strict, simulated GPUs in CuPy's place. The second is current, so a thread that forgets to choose fails."""
+    if real_gpus():
+        pytest.skip("there is a real GPU")
+    import stand_in
+
+    for name, module in stand_in.MODULES.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(stand_in, "machine", stand_in.Machine())
+    monkeypatch.setattr("teracp.machine.arrays.CARD_BYTES", 1 << 20)  # so that small tensors have pieces too
+    with stand_in.Device(1):
+        yield stand_in
+
+
+@pytest.fixture
+def cupy(request):
+    """The real one if there is a GPU, and else the stand-in."""
+    if not real_gpus():
+        request.getfixturevalue("stand_in")
+    return sys.modules["cupy"]
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    """Makes the device, which ``pytest_generate_tests`` varies, the default of ``teracp.cp``."""
+    import teracp
+
+    if request.param == "cuda":
+        request.getfixturevalue("cupy")
+        monkeypatch.setattr(teracp, "cp", functools.partial(teracp.cp, device="cuda"))
+    return request.param
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        devices = ["cpu"] if metafunc.definition.get_closest_marker("cpu_only") else ["cpu", "cuda"]
+        metafunc.parametrize("device", devices, indirect=True)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from teracp.progress import Progress
 
 KINDS = {"dense": lambda X: X, "fortran": np.asfortranarray, "sparse": sparse, "lazy": Lazy}
 kinds = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+pytestmark = pytest.mark.usefixtures("device")
 
 
 def test_amino_acids(shared):
@@ -70,7 +71,8 @@ def test_booleans_and_lists():
 def test_float32_error_is_the_real_one(method, noise):
     X = planted((30, 40, 50), 4, noise=noise, dtype="f4")[...]
     model = teracp.cp(X, 4, method=method)
-    assert 0 < model.info.rel_error < 2e-6 + noise
+    assert 0 < model.info.rel_error < 2e-6 + noise and model.info.stop_reason != "max_iter"
+    assert model.info.history[-1] == pytest.approx(model.info.rel_error, rel=0.01, abs=3e-7)
     assert model.info.rel_error == pytest.approx(true_error(X, model), rel=0.01, abs=1e-7)
 
 
@@ -145,7 +147,7 @@ def test_hitting_max_iter_is_said(flights):
 
 
 def test_the_model_is_canonical_and_suits_tensorly():
-    import tensorly
+    tensorly = pytest.importorskip("tensorly")
 
     truth = planted((9, 8, 7, 6), 3, weights=[1, -5, 3])
     first, second = (teracp.cp(truth[...], 3, init="random", seed=seed, starts=3) for seed in (1, 2))
@@ -174,6 +176,7 @@ def test_two_threads_at_once(flights):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("teracp")]
 
 
+@pytest.mark.cpu_only  # CUDA does not survive a fork
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_after_fork():

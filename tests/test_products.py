@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import teracp
+from teracp.machine.arrays import host
 
 kinds = pytest.mark.parametrize("kind", [np.asarray, np.asfortranarray, reference.sparse, reference.Lazy])
 shapes = st.lists(st.integers(1, 5), min_size=2, max_size=5)
@@ -12,11 +13,12 @@ shapes = st.lists(st.integers(1, 5), min_size=2, max_size=5)
 
 @kinds
 @given(shapes, st.data())
-def test_mttkrp(kind, shape, data):
+def test_mttkrp(device, kind, shape, data):
     X, factors = np.random.default_rng(0).integers(3, size=shape), reference.random_factors(shape, 3)
     mode = data.draw(st.integers(0, len(shape) - 1))
     given_factors = [None if other == mode else factor for other, factor in enumerate(factors)]
-    np.testing.assert_allclose(teracp.mttkrp(kind(X), given_factors, mode), reference.dense_mttkrp(X, factors, mode))
+    result = teracp.mttkrp(kind(X), given_factors, mode, device=device)
+    np.testing.assert_allclose(host(result), reference.dense_mttkrp(X, factors, mode))
 
 
 @kinds

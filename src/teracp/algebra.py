@@ -1,17 +1,18 @@
-"""Small algebra on factor matrices."""
+"""Small algebra on factor matrices. Results live where the arguments do."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from .machine.arrays import CACHE_BYTES, namespace, on_card, scratch
 from .machine.threads import spans
 
 Factors = list[np.ndarray]
-CACHE_BYTES = 1 << 19  # a temporary of this size stays in a core's own cache
 
 
 def khatri_rao(matrices: Sequence[np.ndarray]) -> np.ndarray:
@@ -30,15 +31,15 @@ def hadamard(matrices: Sequence[np.ndarray], skip: int | None = None) -> np.ndar
 
 def gram(matrix: np.ndarray) -> np.ndarray:
     """``matrix.T @ matrix`` in float64."""
-    if matrix.nbytes > CACHE_BYTES and matrix.dtype.itemsize < 8 and len(matrix) > 1024:
+    if matrix.nbytes > CACHE_BYTES and matrix.dtype.itemsize < 8 and len(matrix) > 1024 and not on_card(matrix):
         return np.sum([gram(matrix[rows]) for rows in spans(len(matrix), 1024)], axis=0)
     wide = matrix.astype(np.float64, copy=False)
     return wide.T @ wide
 
 
-def inner(a: np.ndarray, b: np.ndarray) -> float:
+def inner(a: np.ndarray, b: np.ndarray) -> Any:
     """Sum of the products of two matrices' entries, in float64."""
-    return float(np.vdot(a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)))
+    return np.vdot(a.astype(np.float64, copy=False), b.astype(np.float64, copy=False))
 
 
 def times(rows: np.ndarray, grams: np.ndarray) -> np.ndarray:
@@ -65,8 +66,8 @@ def reconstruct(factors: Sequence[np.ndarray]) -> np.ndarray:
 
 def evaluate(factors: Sequence[np.ndarray], coords: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A model's entries at ``coords``, in the precision of ``weights``."""
-    entries = np.empty(len(coords), weights.dtype)
-    for part in spans(len(coords), CACHE_BYTES // weights.nbytes):
+    entries = namespace(weights).empty(len(coords), weights.dtype)
+    for part in spans(len(coords), scratch(weights) // weights.nbytes):
         terms = factors[0][coords[part, 0]] * weights
         for mode in range(1, len(factors)):
             terms *= factors[mode][coords[part, mode]]

@@ -14,6 +14,7 @@ import numpy as np
 from . import checks, request, routing
 from .axes import Axes
 from .canonical import canonical, divergence
+from .gpu.card import opened
 from .machine import memory as memories
 from .machine.threads import Threads
 from .methods import Method
@@ -88,9 +89,9 @@ def cp(
         ridge: add this times the free factors' squared norms, with the weights spread over them.
         fixed: modes that keep their factors from ``init``.
         memory: the most that the fit may add to resident memory: bytes, or text such as "2GB".
-            By default 60% of the machine's or container's.
+            By default 60% of the machine's or container's. On a GPU it bounds the card's memory too.
         threads: by default, every core that the process may use.
-        device: "cpu".
+        device: "cpu", "cuda" or such as "cuda:1". By default, where the data is. The model is on the host.
         comm: an mpi4py communicator, on which every process makes the same call. Each gives its own
             nonzeros with the whole shape, or the same dense source. The model is returned on rank 0,
             and None on the others.
@@ -103,17 +104,15 @@ def cp(
         ValueError, TypeError: for bad input, and for a job that cannot fit in ``memory``.
         Interrupted: on Ctrl-C, carrying the model so far.
     """
-    with together(comm) as layout:
+    with together(comm) as layout, contextlib.ExitStack() as stack:
         if method is not None and not isinstance(method, Method):
             raise TypeError(f"method must be ALS(), GaussNewton(), Streamed() or Paracomp(), not {method!r}")
-        if device not in (None, "cpu"):
-            raise ValueError(f"device={device!r} is not available: this version runs on the CPU only")
         rank, monitor = (
             checks.whole(rank, "rank", 1, checks.MAX_RANK),
             Monitor(Progress(False if layout.rank else progress)),
         )
         data, axes, layout = _placed(X, partition, layout, monitor)
-        constraints, (cores, neighbours) = request.constraints(nonneg, ridge, fixed, axes), layout.share_of_host()
+        constraints, (cores, neighbours, _) = request.constraints(nonneg, ridge, fixed, axes), layout.share_of_host()
         job = Job(
             rank=rank,
             init=request.start(init, axes, rank, constraints.fixed),
@@ -127,6 +126,7 @@ def cp(
             monitor=monitor,
             layout=layout,
             checkpoint=None if checkpoint is None else os.fspath(checkpoint),
+            card=stack.enter_context(opened(device, data, memory, layout)),
         )
         with job.threads, monitor.watching():
             outcome = routing.solve(data, method, job)
@@ -172,6 +172,7 @@ def _model(outcome: Outcome, data: Any, axes: Axes, job: Job) -> CPModel:
         seconds=job.monitor.seconds,
         norm=outcome.norm * outcome.scale,
         seed=job.seed,
+        device=str(job.card or "cpu"),
         nonneg=sorted(rules.nonneg),
         fixed=sorted(rules.fixed),
         ridge=rules.ridge,

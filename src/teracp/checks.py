@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+
+from .machine.arrays import plain
 
 MAX_ORDER = 64
 MAX_RANK = 10_000
@@ -53,7 +54,7 @@ def working_dtype(dtype: Any) -> np.dtype:
 
 def real_array(values: Any, name: str) -> np.ndarray:
     """Finite real numbers, as floats. Not a copy if they already are."""
-    array = np.asarray(values)
+    array = plain(values)
     array = array.astype(working_dtype(array.dtype), copy=False)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} holds NaN or infinity")
@@ -77,7 +78,7 @@ def mode_numbers(modes: Any, order: int, names: Sequence[str] | None = None) -> 
 
 def coordinates(coords: Any, shape: Sequence[int] | None) -> tuple[np.ndarray, list[int]]:
     """An (entries, order) array of indices within ``shape``, and the length that each mode needs."""
-    array = np.asarray(coords)
+    array = plain(coords)
     if array.size == 0 and shape is not None:
         return np.empty((0, len(shape)), np.int32), [0] * len(shape)
     if array.ndim != 2 or (shape is not None and array.shape[1] != len(shape)):
@@ -109,12 +110,3 @@ def factor_list(factors: Any, lengths: Sequence[int | None], name: str, rank: in
             if matrix.shape != (length, rank):
                 raise ValueError(f"factor {mode} of {name} has shape {matrix.shape}, not {(length, rank)}")
     return checked
-
-
-def optional(module: str, extra: str, purpose: str) -> Any:
-    """Import a library that one of the package's extras brings."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        command = f'pip install ".[{extra}]"'
-        raise ImportError(f"{purpose} needs {module}: in teracp's folder, run {command}") from error

@@ -11,6 +11,7 @@ import numpy as np
 from . import checks
 from .algebra import Factors, hadamard, khatri_rao
 from .canonical import canonical
+from .machine.arrays import cupy, host, namespace, scratch
 from .machine.threads import spans
 from .model import CPModel
 
@@ -19,11 +20,21 @@ class Planted:
     """A lazy dense tensor: the model of ``weights`` and ``factors``, plus noise. Slice it to get entries.
 
     An entry's noise depends on the seed and its position alone, so every read gives the same tensor.
+    With ``device="cuda"``, blocks are made on the current GPU.
     """
 
     def __init__(
-        self, weights: Any, factors: Factors, noise: float = 0.0, seed: int = 0, dtype: Any = np.float64
+        self,
+        weights: Any,
+        factors: Factors,
+        noise: float = 0.0,
+        seed: int = 0,
+        dtype: Any = np.float64,
+        device: str = "cpu",
     ) -> None:
+        if device not in ("cpu", "cuda"):
+            raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}")
+        self.device = device
         self.dtype = checks.working_dtype(dtype)
         self.weights, self.factors = (np.asarray(weights, self.dtype), [np.asarray(f, self.dtype) for f in factors])
         self.shape = checks.tensor_shape(map(len, factors))
@@ -36,22 +47,25 @@ class Planted:
         box = (*box, *[slice(None)] * (self.ndim - len(box)))
         if len(box) != self.ndim or not all(isinstance(part, slice) for part in box):
             raise TypeError(f"a planted tensor takes up to {self.ndim} slices")
-        rows = [factor[part] for factor, part in zip(self.factors, box)]
-        block = khatri_rao(rows[:-1]) @ self._last[:, box[-1]]
+        xp = np if self.device == "cpu" else cupy()
+        rows = [xp.asarray(factor[part]) for factor, part in zip(self.factors[:-1], box)]
+        last = xp.asarray(self._last[:, box[-1]])
+        block = khatri_rao(rows) @ last
         if self.noise:
             self._add_noise(block, box)
-        return block.reshape([len(part) for part in rows])
+        return block.reshape(*map(len, rows), last.shape[1])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[...], dtype)
+        return np.asarray(host(self[...]), dtype)
 
     def _add_noise(self, block: np.ndarray, box: Sequence[slice]) -> None:
         """Hash each entry's position (SplitMix64), and make a normal of the two halves (Box-Muller)."""
-        *leading, last = (np.arange(*part.indices(n)).astype(np.uint64) for part, n in zip(box, self.shape))
-        fibers = np.zeros(1, np.uint64)
+        xp = namespace(block)
+        *leading, last = (xp.arange(*part.indices(n)).astype(np.uint64) for part, n in zip(box, self.shape))
+        fibers = xp.zeros(1, np.uint64)
         for indices, following in zip(leading, self.shape[1:]):
             fibers = (fibers[:, None] + indices).ravel() * np.uint64(following)
-        for rows in spans(len(block), (1 << 15) // max(len(last), 1)):
+        for rows in spans(len(block), scratch(block) // 16 // max(len(last), 1)):
             h = (fibers[rows, None] + last + self._key) * np.uint64(0x9E3779B97F4A7C15)
             for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
                 h ^= h >> np.uint64(shift)
@@ -85,6 +99,7 @@ def planted(
     weights: Sequence[float] | None = None,
     dtype: Any = np.float64,
     seed: int = 0,
+    device: str = "cpu",
 ) -> Planted:
     """A lazy tensor whose factors have standard normal entries.
 
@@ -92,6 +107,7 @@ def planted(
         noise: the standard deviation of the Gaussian noise on each entry.
         collinearity: if given, the cosine between every two columns of a factor, in [0, 1).
         weights: of the components. All 1 by default.
+        device: where its blocks are made: "cpu" or "cuda".
     """
     shape, rank = checks.tensor_shape(shape), checks.whole(rank, "rank", 1, checks.MAX_RANK)
     rng = np.random.default_rng([checks.whole(seed, "seed", 0), 0, 1 << 20])
@@ -103,4 +119,4 @@ def planted(
         factors = [np.linalg.qr(factor)[0] @ mixing * math.sqrt(len(factor)) for factor in factors]
     if weights is not None and np.shape(weights) != (rank,):
         raise ValueError(f"there must be {rank} weights")
-    return Planted(np.ones(rank) if weights is None else weights, factors, noise, seed, dtype)
+    return Planted(np.ones(rank) if weights is None else weights, factors, noise, seed, dtype, device)

@@ -14,6 +14,7 @@ from . import checks
 from .algebra import Factors, evaluate, reconstruct
 from .axes import Axes
 from .machine import memory
+from .machine.arrays import plain
 
 STOP_REASONS = {
     "converged": "converged",
@@ -39,6 +40,7 @@ class FitInfo:
     seconds: dict[str, float]  #: by phase
     norm: float  #: of the known cells
     seed: int = 0
+    device: str = "cpu"
     starts: int = 1
     agreeing: int = 1  #: starts that reached the best error
     nnz: int | None = None  #: listed cells of sparse input
@@ -122,7 +124,7 @@ class CPModel:
             if absent := [self.axes.name(mode) for mode in range(order) if mode not in named]:
                 raise ValueError(f"labels are needed for {', '.join(absent)}")
             found = [self.axes.rows_of_labels(m, np.atleast_1d(np.asarray(named[m], object))) for m in range(order)]
-        elif (array := np.atleast_2d(np.asarray(cells))).dtype.kind in "OUTM" and array.shape[1:] == (order,):
+        elif (array := np.atleast_2d(plain(cells))).dtype.kind in "OUTM" and array.shape[1:] == (order,):
             found = [self.axes.rows_of_labels(mode, array[:, mode]) for mode in range(order)]
         else:
             coords, _ = checks.coordinates(array, self.shape)
@@ -222,7 +224,7 @@ class CPModel:
         lines = {"fit": f"{info.fit:.6f} (relative error {info.rel_error:.6g})"}
         lines["stopped"] = f"{STOP_REASONS[info.stop_reason]}, after {_counted(info.iterations, 'iteration')}"
         lines["stopped"] += f" and {sum(info.seconds.values()):.2f} s"
-        lines["method"] = f"{info.method}; {info.engine}"
+        lines["method"] = f"{info.method}; {info.engine}" + f"; on {info.device}" * (info.device != "cpu")
         if info.nnz is not None:
             lines["data"] = f"{info.nnz:,} listed cells; the others are taken as {info.absent}"
         elif info.known is not None:

@@ -11,26 +11,39 @@ import numpy as np
 from . import checks, request
 from .algebra import evaluate
 from .dense.engine import DenseProblem, Stored, as_floats
-from .dense.products import COMPILED_ENTRIES, Products, around
+from .dense.products import Products, around
+from .gpu.card import Card, opened
 from .machine import memory
+from .machine.arrays import beside
 from .machine.threads import Threads, cores
 from .methods import ALS
-from .seams import Problem, collect
+from .routing import in_reach
+from .seams import Layout, Problem, collect
 from .sparse.cells import Cells, rows_in_use
-from .streaming.source import Source
+from .streaming.source import is_mapped
 from .tensor import SparseTensor
+from .tree import inverse
 
 
-def _stored(data: Any, dtype: np.dtype) -> Stored:
-    return Stored(as_floats(data if isinstance(data, np.ndarray) else Source(data).whole(), dtype), dtype)
+def _stored(data: Any, dtype: np.dtype, card: Card | None, threads: Threads) -> Stored:
+    array = data if is_mapped(data) and not card else in_reach(data, card, threads)  # one reading needs no copy
+    return Stored(as_floats(array, dtype), dtype)
 
 
-def mttkrp(X: Any, factors: Any, mode: int | str, *, engine: str = "auto", threads: int | None = None) -> np.ndarray:
+def mttkrp(
+    X: Any,
+    factors: Any,
+    mode: int | str,
+    *,
+    engine: str = "auto",
+    threads: int | None = None,
+    device: str | None = None,
+) -> np.ndarray:
     """The unfolding of ``X`` in ``mode`` times the Khatri-Rao product of the other modes' factors.
 
     ``factors`` has one matrix per mode, and that of ``mode`` is ignored. In modes of raw ids they may
     have just the rows in use, as a model's do, and then so has the result. A sparse tensor keeps its sorted copies
-    from call to call. ``engine`` is as for ``ALS``.
+    from call to call. ``engine`` is as for ``ALS``, and ``device`` as for ``cp``. The result is on that device.
     """
     data, axes = request.as_tensor(X)
     mode, scheme = axes.number(mode), ALS(engine).engine
@@ -46,16 +59,16 @@ def mttkrp(X: Any, factors: Any, mode: int | str, *, engine: str = "auto", threa
     given = [factor for m, factor in enumerate(factors) if m != mode]
     dtype, rank = np.result_type(checks.working_dtype(data.dtype), *given), given[0].shape[1]
     factors[mode] = np.broadcast_to(np.zeros(rank), (axes.kept[mode], rank))
-    with Threads(cores() if threads is None else checks.whole(threads, "threads")) as pool:
+    pool = Threads(cores() if threads is None else checks.whole(threads, "threads"))
+    with pool, opened(device, data, None, Layout()) as card:
         if isinstance(data, SparseTensor):
-            from .sparse.problem import SparseProblem
+            from .sparse.prepare import local_problem
 
-            problem: Problem = SparseProblem(
-                cells, rank, dtype, scheme, tuple(range(data.ndim)), memory.budget(None), pool
-            )
+            budget = card.memory if card else memory.budget(None)
+            problem: Problem = local_problem(cells, rank, dtype, scheme, tuple(range(data.ndim)), budget, pool, card)
         else:
-            stored = _stored(data, dtype)
-            problem = DenseProblem(stored, rank, Products(pool, stored.data.size >= COMPILED_ENTRIES), norm2=math.nan)
+            stored = _stored(data, dtype, card, pool)
+            problem = DenseProblem(stored, rank, Products.for_array(stored.data, pool), norm2=math.nan)
         return collect(problem.engine(factors), mode)
 
 
@@ -89,12 +102,12 @@ def ttv(X: Any, vectors: Any, modes: int | str | Sequence[int | str]) -> Any:
             return float(terms.sum(dtype=np.float64))
         memory.require(8 * shape[0], memory.budget(None), "the resulting vector")
         return np.bincount(data.coords[:, left[0]], terms, shape[0]).astype(dtype)
-    stored = _stored(data, dtype)
-    value, order = stored.data, list(stored.modes)
-    with Threads(cores()) as pool:
+    with Threads(cores()) as pool, opened(None, data, None, Layout()) as card:
+        stored = _stored(data, dtype, card, pool)
+        value, order = stored.data, list(stored.modes)
         for mode in sorted(chosen, key=lambda mode: -axes.shape[mode]):
-            axis = order.index(mode)
-            product = Products(pool).contract(around(value, axis, axis), columns[mode].astype(dtype)[:, None])
+            axis, vector = order.index(mode), beside(columns[mode].astype(dtype)[:, None], value)
+            product = Products(pool).contract(around(value, axis, axis), vector)
             order.remove(mode)
             value = product.reshape([axes.shape[m] for m in order])
-    return value.transpose(np.argsort(order)) if left else float(value)
+    return value.transpose(inverse([left.index(mode) for mode in order])) if left else float(value)

@@ -10,6 +10,7 @@ import numpy as np
 from . import checks
 from .algebra import Factors
 from .axes import Axes
+from .machine.arrays import adopt, plain
 from .solvers.update import Constraints
 from .tensor import SparseTensor
 
@@ -29,11 +30,15 @@ def as_tensor(data: Any) -> tuple[Any, Axes]:
     if hasattr(data, "coords") and hasattr(data, "nnz"):
         if getattr(data, "fill_value", 0) != 0:
             raise ValueError(f"a sparse array's fill value must be 0, not {data.fill_value}")
-        return as_tensor(SparseTensor(np.transpose(data.coords), data.data, data.shape))
+        return as_tensor(SparseTensor(np.transpose([plain(c) for c in data.coords]), data.data, data.shape))
     if hasattr(data, "subs") and hasattr(data, "vals"):  # pyttb's sptensor
         return as_tensor(SparseTensor(data.subs, np.ravel(data.vals), data.shape))
+    if getattr(data, "is_sparse", False):  # PyTorch's COO tensor
+        data = data.detach().coalesce()
+        return as_tensor(SparseTensor(data.indices().T, data.values(), data.shape))
     if hasattr(data, "columns"):
         raise TypeError("expected a tensor, not a table: make one with teracp.load(table, modes=[...])")
+    data = adopt(data)
     if hasattr(data, "ttv"):  # pyttb's tensor
         data = data.data
     elif not all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__")):
@@ -69,7 +74,7 @@ def factors_of(model: Any, axes: Axes, name: str, rank: int | None = None) -> tu
         factors = list(factors)
         for mode, length in enumerate(axes.shape):
             if (ids := axes.ids(mode)) is not None and np.shape(factors[mode])[:1] == (length,):
-                factors[mode] = np.asarray(factors[mode])[ids]
+                factors[mode] = plain(factors[mode])[ids]
     factors = checks.factor_list(factors, axes.kept, name, rank)
     rank = factors[0].shape[1]
     weights = np.ones(rank) if weights is None else checks.real_array(weights, f"the weights of {name}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +13,9 @@ from . import checks
 from .dense import engine as dense
 from .dense import strategy
 from .dense.plan import plan as dense_plan
-from .dense.products import COMPILED_ENTRIES, Products
-from .machine import memory
+from .dense.products import Products
+from .gpu.card import Card
+from .machine import arrays, memory
 from .machine.threads import Threads, cores
 from .methods import ALS, GaussNewton, Method, Paracomp, Streamed
 from .seams import Problem
@@ -43,15 +45,28 @@ def solve(data: Any, method: Method | None, job: Job) -> Outcome:
         _refuse(method, [name for name in ("init", "starts") if getattr(job, name) is not None])
         return paracomp.solve(Source(data), method, job)
     if isinstance(method, Streamed) or (
-        method is None and not sparse and (shared or job.checkpoint or not fits(data, job.rank, job.memory))
+        method is None and not sparse and (shared or job.checkpoint or not fits(data, job.rank, job.room, job.card))
     ):
-        from .streaming import streamed
-
-        return streamed.solve(Source(data), method or Streamed(), job)
+        return _streamed(data, method or Streamed(), job)
     if shared and not sparse:
         raise ValueError("on several processes, dense data takes Streamed or Paracomp: leave `method` unset")
     if job.checkpoint:
         raise ValueError("checkpoint is for Streamed and Paracomp: to go on from a saved model, pass it as init")
+    if job.card and method is None and not sparse:
+        with contextlib.suppress(job.card.exhausted):  # another program may have taken the card's memory
+            return _in_memory(data, None, job)
+        job.card.measure()
+        return _streamed(data, Streamed(), job)
+    return _in_memory(data, method, job)
+
+
+def _streamed(data: Any, method: Streamed, job: Job) -> Outcome:
+    from .streaming import streamed
+
+    return streamed.solve(Source(data), method, job)
+
+
+def _in_memory(data: Any, method: ALS | GaussNewton | None, job: Job) -> Outcome:
     with job.monitor.phase("prepare"):
         problem = _prepare(data, method, job)
     if problem.known == 0:
@@ -65,7 +80,7 @@ def solve(data: Any, method: Method | None, job: Job) -> Outcome:
         return search.solve_directly(
             problem, search.accelerated_als if method.accelerate else search.plain_als, "ALS", job
         )
-    if not sparse:
+    if not hasattr(data, "absent"):
         return strategy.solve(problem, job)
     starts = search.default_starts(problem, 2 * job.rank, SPARSE_STARTS) if job.init is None and job.tol != 0 else 1
     return search.solve_directly(problem, search.accelerated_als, "ALS", job, starts)
@@ -93,23 +108,35 @@ def _refuse(method: Method, options: Sequence[str]) -> None:
         raise ValueError(f"{type(method).__name__} cannot honour {' and '.join(options)}: leave `method` unset")
 
 
-def in_memory_need(data: Any, rank: int) -> int:
+def _resident(data: Any, card: Card | None) -> bool:
+    """Whether the data is an array in the memory where it will be worked on."""
+    return arrays.on_card(data) if card else isinstance(data, np.ndarray) and not is_mapped(data)
+
+
+def in_reach(data: Any, card: Card | None, threads: Threads) -> np.ndarray:
+    """Dense data as an array on the card, or else on the host. It is copied only if it is not there yet."""
+    if _resident(data, card):
+        return data
+    return card.upload(Source(data), threads) if card else Source(data).whole()
+
+
+def in_memory_need(data: Any, rank: int, card: Card | None = None) -> int:
     """The fewest bytes that a fit of dense data in memory adds."""
     shape, dtype = tuple(map(int, data.shape)), checks.working_dtype(data.dtype)
-    resident = isinstance(data, np.ndarray) and not is_mapped(data)
-    in_place = resident and data.dtype == dtype and data.transpose(dense.storage_order(data)).flags.c_contiguous
-    copy = 0 if in_place and not np.ma.is_masked(data) else math.prod(shape)
-    return (copy + dense_plan(shape, rank, None, 0).entries) * dtype.itemsize + 64 * rank * sum(shape)
+    in_place = _resident(data, card) and data.dtype == dtype and not np.ma.is_masked(data)
+    in_place = in_place and data.transpose(dense.storage_order(data)).flags.c_contiguous
+    entries = (0 if in_place else math.prod(shape)) + dense_plan(shape, rank, None, 0).entries
+    pieces = 2 * min(math.prod(shape), arrays.CARD_BYTES // 4) if card else 0
+    return (entries + pieces) * dtype.itemsize + 64 * rank * sum(shape)
 
 
-def fits(data: Any, rank: int, budget: int) -> bool:
+def fits(data: Any, rank: int, budget: int, card: Card | None = None) -> bool:
     """Whether to fit dense data in memory. There must be room for a filled copy, should cells be missing."""
-    need = in_memory_need(data, rank)
+    need = in_memory_need(data, rank, card)
     size = math.prod(map(int, data.shape)) * (checks.working_dtype(data.dtype).itemsize + 2)
-    if need > budget or max(need, size) + size // 4 <= budget or data.dtype.kind != "f":
+    if need > budget or max(need, size) + size // 4 <= budget or np.dtype(data.dtype).kind != "f":
         return need <= budget
-    resident = isinstance(data, np.ndarray) and not is_mapped(data)
-    return resident and not np.ma.is_masked(data) and not np.isnan(data.min())
+    return _resident(data, card) and not np.ma.is_masked(data) and not np.isnan(data.min())
 
 
 def _prepare(data: Any, method: ALS | GaussNewton | None, job: Job) -> Problem:
@@ -120,11 +147,12 @@ def _prepare(data: Any, method: ALS | GaussNewton | None, job: Job) -> Problem:
         return prepare(data, scheme, textbook, job)
     if scheme not in ("auto", "tree"):
         raise ValueError(f"the {scheme} engine is for sparse tensors, and this one is dense")
-    need = in_memory_need(data, job.rank)
-    memory.require(need, job.memory, "a fit in memory (Streamed needs less)")
-    array = data if isinstance(data, np.ndarray) and not is_mapped(data) else Source(data).whole()
-    products = Products(job.threads, array.size >= COMPILED_ENTRIES)
-    room = min(job.memory - need, max(array.nbytes, 1 << 28))
+    card, need = job.card, in_memory_need(data, job.rank, job.card)
+    memory.require(need, job.room, f"a fit in {'the GPU' if card else 'memory'} (Streamed needs less)")
+    array = in_reach(data, card, job.threads)
+    products = Products.for_array(array, job.threads)
+    # CuPy copies a product to transpose it.
+    room = min((job.room - need) // (2 if card else 1), max(array.nbytes, 1 << 28))
     return dense.prepare(
         array, checks.working_dtype(data.dtype), job.rank, products, room, textbook, owned=array is not data
     )

@@ -6,11 +6,12 @@ A solver sees the data only through these, so each solver is written once.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from .algebra import Factors
+from .machine.arrays import namespace
 from .machine.threads import cores
 
 Result = TypeVar("Result")
@@ -37,6 +38,12 @@ class Engine(Protocol):
         ...
 
 
+class HostShare(NamedTuple):
+    cores: int  #: this process's
+    processes: int  #: on its host
+    place: int  #: among those
+
+
 class Layout:
     """Who owns which factor rows. This one is for a single process, which owns them all."""
 
@@ -57,9 +64,8 @@ class Layout:
         """Every process's value, in order."""
         return [value]
 
-    def share_of_host(self) -> tuple[int, int]:
-        """This process's cores, and the number of processes on its host."""
-        return cores(), 1
+    def share_of_host(self) -> HostShare:
+        return HostShare(cores(), 1, 0)
 
     def agree(self, value: Result) -> Result:
         """The first process's value, for results that every process computes for itself."""
@@ -103,7 +109,7 @@ class Problem:
     layout = Layout()
 
     def engine(self, factors: Factors) -> Engine:
-        """An engine at a copy of ``factors``."""
+        """An engine at a copy of ``factors``. The copy lives where the data does."""
         raise NotImplementedError
 
     def residual(self, factors: Factors) -> float:
@@ -121,6 +127,6 @@ class Problem:
 
 def collect(engine: Engine, mode: int) -> np.ndarray:
     """The whole MTTKRP of ``mode``."""
-    whole = np.empty(engine.factors[mode].shape, engine.factors[mode].dtype)
+    whole = namespace(engine.factors[mode]).empty(engine.factors[mode].shape, engine.factors[mode].dtype)
     engine.equations(mode, lambda rows, rhs, _: whole.__setitem__(rows, rhs))
     return whole

@@ -12,6 +12,7 @@ from . import checks
 from .algebra import inner, peak, safe_scale
 from .axes import Axes
 from .machine import memory
+from .machine.arrays import plain
 from .machine.threads import Threads, cores, spans
 from .sparse.sorting import STEP, index_dtype, run_heads, sort_order, take
 from .streaming.source import Source
@@ -44,7 +45,7 @@ class SparseTensor:
     ) -> None:
         shape = None if shape is None else checks.tensor_shape(shape)
         coords, needed = checks.coordinates(coords, shape)
-        values = np.asarray(values)
+        values = plain(values)
         if values.shape != (len(coords),):
             raise ValueError(f"there are {len(coords)} coordinates, but values has shape {values.shape}")
         axes = Axes.of(shape or checks.tensor_shape(needed), modes, labels)

@@ -32,6 +32,11 @@ def flat(modes: Sequence[int]) -> Node:
     return Node(tuple(modes), tuple(Node((mode,)) for mode in modes))
 
 
+def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
+    """Where each mode stands in an order of the modes."""
+    return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
+
+
 class Traversal:
     """Keeps the values on one root-to-leaf path, and recomputes only those that are stale.
 

@@ -12,6 +12,7 @@ from teracp.dense import products
 from teracp.dense.engine import DenseProblem, Stored
 from teracp.dense.plan import Planner, plan
 from teracp.dense.products import Products
+from teracp.machine.arrays import host
 from teracp.machine.threads import Threads
 from teracp.seams import collect
 from teracp.tree import Node
@@ -20,6 +21,10 @@ lengths = st.sampled_from([1, 2, 7, 8, 33, 1100])
 either = pytest.mark.parametrize("compiled", [False, True])
 precisions = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def on(device, pool, compiled):
+    return Products(pool, compiled) if device == "cpu" else Products()
 
 
 @pytest.fixture(autouse=True)
@@ -34,14 +39,16 @@ def threads_for_small_work(monkeypatch):
     st.sampled_from([1, 5, 16, 21, 40]),
     st.integers(1, 3),
 )
-def test_contract(compiled, dtype, shape, rank, threads):
+def test_contract(device, compiled, dtype, shape, rank, threads):
     rng = np.random.default_rng(rank)
     x, w = rng.random(shape, dtype), rng.random((shape[1], rank), dtype)
     with Threads(threads) as pool:
         for data in (x, x > 0.5):
             expected = np.tensordot(w.astype(float), data, (0, 1))
             np.testing.assert_allclose(
-                Products(pool, compiled).contract(data, w), expected, rtol=100 * np.finfo(dtype).eps
+                host(on(device, pool, compiled).contract(*(reference.on(device, a) for a in (data, w)))),
+                expected,
+                rtol=100 * np.finfo(dtype).eps,
             )
 
 
@@ -50,15 +57,16 @@ def test_contract(compiled, dtype, shape, rank, threads):
 @given(
     st.lists(lengths, min_size=2, max_size=4).filter(lambda s: np.prod(s) < 2e6), st.integers(1, 9), st.integers(1, 3)
 )
-def test_residual(compiled, dtype, shape, rank, threads):
+def test_residual(device, compiled, dtype, shape, rank, threads):
     x, factors = np.random.default_rng(0).random(shape, dtype), reference.random_factors(shape, rank)
     expected, out = -4 * x - reference.full((np.ones(rank), factors)), np.empty_like(x)
+    x, out = (reference.on(device, array) for array in (x, out))
     with Threads(threads) as pool:
         for target in (None, out):
-            assert Products(pool, compiled).residual(x, factors, -4, out=target) == pytest.approx(
+            assert on(device, pool, compiled).residual(x, factors, -4, out=target) == pytest.approx(
                 np.sum(expected**2), rel=1e-5
             )
-    np.testing.assert_allclose(out, expected, rtol=1e-5)
+    np.testing.assert_allclose(host(out), expected, rtol=1e-5)
 
 
 @given(
@@ -67,19 +75,21 @@ def test_residual(compiled, dtype, shape, rank, threads):
     st.booleans(),
     st.integers(0, 99),
 )
-def test_the_engine_in_any_storage_and_update_order(shape, room, rotating, seed):
+def test_the_engine_in_any_storage_and_update_order(device, shape, room, rotating, seed):
     rng = np.random.default_rng(seed)
-    X = rng.random(shape).transpose(rng.permutation(len(shape)))
+    X, axes = rng.random(shape), rng.permutation(len(shape)).tolist()
+    X, placed = X.transpose(axes), reference.on(device, X).transpose(axes)
     factors = reference.random_factors(X.shape, 4)
-    problem = DenseProblem(Stored(X, X.dtype), 4, Products(), room)
-    assert np.shares_memory(problem.stored.data, X)
+    problem = DenseProblem(Stored(placed, X.dtype), 4, Products(), room)
+    assert np.may_share_memory(problem.stored.data, placed)
     if rotating and X.ndim > 2:
         problem.plan = problem.plan._replace(trees=problem.plan.planner.rotating(problem.plan.order)[1])
     engine = problem.engine(factors)
     for mode in [*problem.order * 3, *rng.integers(X.ndim, size=8)]:
-        np.testing.assert_allclose(collect(engine, mode), reference.dense_mttkrp(X, factors, mode))
+        np.testing.assert_allclose(host(collect(engine, mode)), reference.dense_mttkrp(X, factors, mode))
         changed = mode if rng.random() < 0.7 else rng.integers(X.ndim)
-        engine.factors[changed][...] = factors[changed] = rng.random(factors[changed].shape)
+        factors[changed] = rng.random(factors[changed].shape)
+        engine.factors[changed][...] = reference.on(device, factors[changed])
         engine.changed(changed)
 
 

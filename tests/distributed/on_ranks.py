@@ -1,4 +1,4 @@
-"""Run under mpiexec: every case must give the serial result. The argument is a scratch folder."""
+"""Run under mpiexec: every case must give the serial result. The arguments are a scratch folder and a device."""
 
 import sys
 import warnings
@@ -11,12 +11,24 @@ import teracp
 from teracp.distributed.layout import joined
 from teracp.distributed.reading import load_share
 from teracp.gallery import planted
+from teracp.gpu.card import opened
 from teracp.io import numbers
 
 comm, folder = MPI.COMM_WORLD, Path(sys.argv[1])
 rng = np.random.default_rng(0)
 warnings.simplefilter("ignore", UserWarning)
 PLAIN = {"method": teracp.ALS(accelerate=False), "tol": 0, "max_iter": 20}
+DEVICE = sys.argv[2] if len(sys.argv) > 2 else "cpu"
+if DEVICE == "cuda":
+    import cupy
+
+    if not cupy.is_available():
+        sys.path.append(str(Path(__file__).parent.parent / "support"))
+        import stand_in
+
+        sys.modules.update(stand_in.MODULES)
+    with joined(comm) as layout, opened("cuda", np.ones(1), None, layout) as card:
+        assert card.number == comm.rank % card.xp.cuda.runtime.getDeviceCount()
 
 
 def tensors(shape, count, **options):
@@ -27,7 +39,7 @@ def tensors(shape, count, **options):
 
 
 def same(whole, mine, tolerance=1e-8, partition=None, rank=3, **options):
-    model = teracp.cp(mine, rank, comm=comm, partition=partition, **options)
+    model = teracp.cp(mine, rank, comm=comm, partition=partition, device=DEVICE, **options)
     if comm.rank == 0:
         serial = teracp.cp(whole, rank, **options)
         assert abs(model.info.fit - serial.info.fit) < tolerance and model.info.nnz == serial.info.nnz
@@ -57,7 +69,8 @@ same(*tensors((30, 20, 10), 2000, absent="missing"), init=start, fixed=[1], nonn
 X = planted((50, 40, 45), 3, noise=0.01)
 for method in (teracp.Streamed(), teracp.Paracomp(replica=12, block=20)):
     for _ in range(2):  # the second resumes from the checkpoint
-        model = teracp.cp(X, 3, comm=comm, method=method, memory="10MB", checkpoint=folder / type(method).__name__)
+        checkpoint = folder / type(method).__name__
+        model = teracp.cp(X, 3, comm=comm, method=method, memory="10MB", checkpoint=checkpoint, device=DEVICE)
         assert comm.rank or X.mse(model) < (1e-5 if isinstance(method, teracp.Streamed) else 0.1)
 same(X, X, 1e-6, method=teracp.Streamed())
 holes = np.where(rng.random(X.shape) < 0.1, np.nan, X[...] ** 2)

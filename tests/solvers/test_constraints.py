@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import K, full, random_factors, sparse, true_error
+from reference import K, full, on, random_factors, sparse, true_error
 from scipy.optimize import nnls
 
 import teracp
+from teracp.machine.arrays import host
 from teracp.solvers.update import LeastSquares, NonNegative
 
 FITS = {
-    "dense": teracp.cp,
+    "dense": lambda *given, **options: teracp.cp(*given, **options),
     "sparse": lambda X, *rest, **options: teracp.cp(sparse(X), *rest, **options),
     "streamed": lambda *given, **options: teracp.cp(*given, method=teracp.Streamed(), **options),
 }
 fits = pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("device")]
 
 
 def hidden(X, share, seed=0):
@@ -29,7 +30,7 @@ def hidden(X, share, seed=0):
 def test_the_missing_corner_is_predicted(fit, nonneg, seed):
     model = fit(np.where(K == 12, np.nan, K), 1, nonneg=nonneg, seed=seed)
     assert model.predict([[1, 2, 1]]) == pytest.approx(12, abs=1e-6)
-    assert model.info.known == 11
+    assert model.info.known == 11 and model.info.stop_reason != "max_iter"
 
 
 def test_what_lies_under_a_mask_does_not_matter():
@@ -102,9 +103,7 @@ def test_completion_from_few_cells(seed):
 
 
 def test_il2():
-    from tensorly.datasets import load_IL2data
-
-    X = load_IL2data().tensor
+    X = pytest.importorskip("tensorly.datasets").load_IL2data().tensor
     model = teracp.cp(X, 3, nonneg=True)
     assert model.info.rel_error == pytest.approx(true_error(X, model)) and model.info.rel_error <= 0.251
 
@@ -128,15 +127,15 @@ def test_a_named_method_refuses_what_it_cannot_honour(method):
 
 
 @given(st.sampled_from([1, 33, 1100]), st.integers(1, 6), st.booleans(), st.integers(0, 99))
-def test_update_rules_reach_the_minimiser(count, rank, per_row, seed):
+def test_update_rules_reach_the_minimiser(device, count, rank, per_row, seed):
     rng = np.random.default_rng(seed)
     designs = rng.standard_normal((count if per_row else 1, 20, rank))
     targets = rng.standard_normal((count, 20))
     grams, rhs = designs.mT @ designs, (targets[:, None] @ designs)[:, 0]
     gram, rows = grams if per_row else grams[0], rng.random((count, rank))
-    np.testing.assert_allclose(
-        LeastSquares(rhs.dtype).solver(gram, 1)(rhs, rows)[-1], np.linalg.lstsq(designs[-1], targets[-1])[0], atol=1e-10
-    )
+    gram, rhs, rows = (on(device, array) for array in (gram, rhs, rows))
+    solved = host(LeastSquares(rhs.dtype).solver(gram, 1)(rhs, rows))
+    np.testing.assert_allclose(solved[-1], np.linalg.lstsq(designs[-1], targets[-1])[0], atol=1e-10)
     for _ in range(80):
         rows = NonNegative().solver(gram, 1.2)(rhs, rows)
-    np.testing.assert_allclose(rows[-1], nnls(designs[-1], targets[-1])[0], atol=1e-6)
+    np.testing.assert_allclose(host(rows)[-1], nnls(designs[-1], targets[-1])[0], atol=1e-6)

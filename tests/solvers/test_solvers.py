@@ -10,13 +10,13 @@ from teracp.solvers.starts import algebraic_start
 
 METHODS = [None, teracp.ALS(), teracp.ALS(accelerate=False), teracp.GaussNewton()]
 kinds = pytest.mark.parametrize("kind", [np.asarray, np.asfortranarray, sparse])
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("device")]
 
 
 @kinds
 @pytest.mark.parametrize("shape", [(9, 7), (9, 4, 7), (5, 6, 3, 7)])
 def test_textbook_als_follows_pyttb(kind, shape):
-    import pyttb
+    pyttb = pytest.importorskip("pyttb")
 
     X, start = np.random.default_rng(1).random(shape), random_factors(shape, 3)
     history = teracp.cp(
@@ -88,6 +88,7 @@ def test_several_starts_keep_the_best(kind, method):
 
 
 @pytest.mark.parametrize("shape", [(6, 7, 2), (3, 8, 6, 4)])
+@pytest.mark.cpu_only
 def test_the_algebraic_start_is_exact(shape):
     X = planted(shape, 5)[...]
     assert true_error(X, (np.ones(5), algebraic_start(X, 5, np.random.default_rng(0)))) < 1e-8

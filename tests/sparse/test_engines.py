@@ -9,16 +9,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import teracp
+from teracp.gpu.card import opened
+from teracp.machine.arrays import host
 from teracp.machine.threads import Threads
-from teracp.seams import collect
+from teracp.seams import Layout, collect
 from teracp.sparse import plan, tree_engine
 from teracp.sparse.cells import RowFormat, rows_in_use
-from teracp.sparse.problem import SparseProblem
+from teracp.sparse.prepare import local_problem
 from teracp.sparse.sorting import sort_order
 from teracp.tree import Node
 
-SCHEMES = ["coo", "csf", "one csf tree", "tree", "any tree", "auto"]
+SCHEMES = ["coo", "csf", "one csf tree", "tree", "any tree", "auto", "cuda"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(autouse=True)
+def gpu_for_its_scheme(request):
+    if "cuda" in request.node.name:
+        request.getfixturevalue("cupy")
 
 
 def tensor(shape, count, seed=0, dtype=np.float64):
@@ -43,20 +51,25 @@ def check(X, rank, scheme, threads, seed=0):
         planner, modes = plan._Planner(cells, row, pool), rng.permutation(order).tolist()
         return planner.tree(random_tree(modes, rng)) if scheme == "any tree" else planner.csf((tuple(modes),))
 
-    with Threads(threads) as pool, pytest.MonkeyPatch.context() as patch:
+    device = "cuda" if scheme == "cuda" else "cpu"
+    with Threads(threads) as pool, pytest.MonkeyPatch.context() as patch, opened(device, X, None, Layout()) as card:
+        if card:
+            scheme = "auto"
+            patch.setattr("teracp.gpu.sparse.CHUNK", 2 * threads + 1)  # so that small tensors have many levels too
         for module in ("tree_engine", "csf"):
             patch.setattr(f"teracp.sparse.{module}.TASK_ENTRIES", 8)  # so that small tensors are split too
         if " " in scheme:
             patch.setattr("teracp.sparse.problem.plan", forced)
-        problem = SparseProblem(rows_in_use(X)[0], rank, X.dtype, scheme, tuple(range(order)), 1 << 40, pool)
+        problem = local_problem(rows_in_use(X)[0], rank, X.dtype, scheme, tuple(range(order)), 1 << 40, pool, card)
         factors = [0.5 + factor for factor in reference.random_factors(X.shape, rank, seed)]
         engine = problem.engine(factors)
         for mode in [*range(order), *rng.integers(order, size=6)]:
             expected = reference.mttkrp(X.coords, X.values, factors, mode)
             tolerance = 300 * np.finfo(X.dtype).eps * np.abs(expected).max()
-            np.testing.assert_allclose(collect(engine, mode), expected, atol=tolerance)
+            np.testing.assert_allclose(host(collect(engine, mode)), expected, atol=tolerance)
             for other in rng.permutation(order)[: rng.integers(3)]:
-                engine.factors[other][...] = factors[other] = 0.5 + rng.random(factors[other].shape)
+                factors[other] = 0.5 + rng.random(factors[other].shape)
+                engine.factors[other][...] = reference.on(device, factors[other])
                 engine.changed(other)
 
 
@@ -71,7 +84,7 @@ def test_shapes_and_threads(scheme, shape, count, threads, seed):
     check(tensor(shape, count, seed), 5, scheme, threads, seed)
 
 
-@pytest.mark.parametrize("scheme", ["coo", "csf", "tree"])
+@pytest.mark.parametrize("scheme", ["coo", "csf", "tree", "cuda"])
 @pytest.mark.parametrize(("rank", "dtype"), [(1, "f8"), (16, "f8"), (50, "f8"), (200, "f8"), (20, "f4")])
 def test_ranks_and_precisions(scheme, rank, dtype):
     check(tensor((40, 2000, 9), 3000, dtype=dtype), rank, scheme, 2)

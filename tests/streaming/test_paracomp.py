@@ -6,6 +6,8 @@ import teracp
 from teracp.gallery import Planted, planted
 from teracp.streaming import paracomp
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def test_the_papers_illustration():
     truth = planted((300, 300, 300), 5, dtype="f4")

@@ -16,7 +16,7 @@ from teracp.gallery import Planted, planted
 from teracp.streaming.source import Source
 
 STREAMED = teracp.Streamed()
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("device")]
 
 
 @pytest.mark.parametrize(
@@ -31,6 +31,7 @@ def test_exact_tensors(shape, dtype):
     assert model.info.passes == pytest.approx(source.entries / math.prod(shape)) and model.info.passes <= 5
 
 
+@pytest.mark.cpu_only
 def test_a_large_exact_tensor_takes_one_pass_on_the_compiled_kernels():
     truth = planted((520, 530, 510), 5, dtype="f4")
     model = teracp.cp(truth, 5, memory="450MB")
@@ -64,9 +65,7 @@ def test_a_larger_component_outside_the_sample_is_not_missed():
 
 
 def test_real_data_in_half_its_size():
-    from tensorly.datasets import load_indian_pines
-
-    X = load_indian_pines().tensor.astype(np.float64)
+    X = pytest.importorskip("tensorly.datasets").load_indian_pines().tensor.astype(np.float64)
     model = teracp.cp(Lazy(X), 20, memory=X.nbytes // 2)
     assert model.info.passes <= 10 and model.info.rel_error < 1.01 * 0.0598
     assert model.info.rel_error == pytest.approx(true_error(X, model))
@@ -106,9 +105,7 @@ def test_a_gap_outside_the_sample_is_noticed():
 
 @pytest.mark.parametrize("kind", [".npy", ".h5", ".zarr", "raw", "netcdf", "netCDF4", "dask", "fortran"])
 def test_stores(kind, tmp_path):
-    import dask.array
-    import netCDF4
-    import xarray
+    dask, netCDF4, xarray = map(pytest.importorskip, ("dask.array", "netCDF4", "xarray"))
 
     X = planted((60, 50, 70), 2)[...]
     path = tmp_path / f"x{kind}"
@@ -119,7 +116,7 @@ def test_stores(kind, tmp_path):
         xarray.DataArray(X, name="x").to_netcdf(tmp_path / "x.nc", encoding={"x": {"chunksizes": (7, 50, 9)}})
         source = teracp.load(tmp_path / "x.nc") if kind == "netcdf" else netCDF4.Dataset(tmp_path / "x.nc")["x"]
     elif kind == "dask":
-        source = xarray.DataArray(dask.array.from_array(X, (25, 25, 30)))
+        source = xarray.DataArray(dask.from_array(X, (25, 25, 30)))
     else:
         path = tmp_path / "x.npy" if kind == "fortran" else path
         teracp.save(np.asfortranarray(X) if kind == "fortran" else X, path)
@@ -149,6 +146,7 @@ def test_several_starts_are_honoured(options):
     assert model.weights == pytest.approx(3) and model.info.starts == 10
 
 
+@pytest.mark.cpu_only
 @given(st.lists(st.tuples(st.integers(1, 30), st.integers(1, 9)), min_size=2, max_size=4), st.integers(1, 3000))
 def test_blocks_are_whole_chunks_and_cover_every_cell_once(modes, entries):
     shape, chunks = zip(*modes)
@@ -179,6 +177,7 @@ print(json.dumps([model.info.method, 1024 * (kilobytes("VmHWM") - before)]))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.cpu_only
 def test_memory_bounds_what_is_resident(tmp_path):
     teracp.save(planted((300, 300, 300), 5, noise=3), tmp_path / "x.npy")
     method, added = json.loads(subprocess.check_output([sys.executable, "-c", RESIDENT, tmp_path / "x.npy"]))
@@ -216,6 +215,7 @@ teracp.cp(teracp.gallery.planted((90, 80, 70), 3, noise=0.01), 3, memory="4MB", 
 """
 
 
+@pytest.mark.cpu_only
 def test_a_killed_fit_resumes_within_a_pass(tmp_path):
     assert subprocess.run([sys.executable, "-c", KILLED, tmp_path / "c"]).returncode == -signal.SIGKILL
     whole, rest = (Lazy(planted((90, 80, 70), 3, noise=0.01)) for _ in range(2))
@@ -231,6 +231,7 @@ def test_another_file_is_never_overwritten_as_a_checkpoint(tmp_path):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
+@pytest.mark.cpu_only
 def test_planted_noise_is_white_and_independent_of_slicing():
     truth = planted((40, 50, 60), 2, noise=0.5, collinearity=0.8)
     noise = truth[...] - truth.model().to_dense()

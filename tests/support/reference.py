@@ -1,6 +1,7 @@
 """Plain versions of what the fast paths compute, and small tensors to try them on."""
 
 import functools
+import sys
 import threading
 
 import numpy as np
@@ -41,6 +42,10 @@ def sparse(X):
     missing = np.isnan(X).any()
     listed = ~np.isnan(X) if missing else X != 0
     return teracp.SparseTensor(np.argwhere(listed), X[listed], X.shape, absent="missing" if missing else "zero")
+
+
+def on(device, array):
+    return sys.modules["cupy"].asarray(array) if device == "cuda" else array
 
 
 def random_factors(shape, rank, seed=0):

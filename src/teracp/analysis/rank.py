@@ -14,6 +14,7 @@ from .. import checks
 from ..algebra import evaluate, gram, hadamard, inner
 from ..api import cp
 from ..gallery import Planted
+from ..gpu.card import home
 from ..machine import memory
 from ..model import CPModel
 from ..request import as_tensor
@@ -77,6 +78,7 @@ def select_rank(X: Any, ranks: Iterable[int], *, starts: int = 3, seed: int = 0,
     split = _split_sparse if isinstance(data, SparseTensor) else _split_dense
     training, held_out, count = split(data, checks.whole(seed, "seed", 0), options.get("memory"))
     options.setdefault("max_iter", 100)
+    options["device"] = options.get("device") or home(data)
     rough: dict[str, Any] = {"tol": 1e-4} | options
     scores, models = [], {}
     for rank in ranks:

@@ -32,7 +32,7 @@ solving = bundle(
     ("--ridge", {"type": float, "help": "A penalty on the factors' squared norms."}),
     ("--memory", {"metavar": "SIZE", "help": "The most memory to use, such as 2GB."}),
     ("--threads", {"type": int, "help": "[default: all cores]"}),
-    ("--device", {"metavar": "NAME", "help": "[default: cpu]"}),
+    ("--device", {"metavar": "NAME", "help": "cpu, cuda, or such as cuda:1. [default: cpu]"}),
     ("--progress/--no-progress", {"help": "[default: on a terminal]"}),
 )
 choosing = bundle(

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..algebra import Factors
+from ..machine.arrays import beside, host
 from ..seams import Consumer, Problem, Result
 from ..solvers.driver import Job
 from ..solvers.starts import SUBSPACE, leading_vectors
+from ..tree import inverse
 from .engine import ALL_ROWS, DenseProblem, Stored
 from .products import Products, around
 
@@ -39,12 +41,12 @@ class Tucker:
 
 def multiply_axis(data: np.ndarray, axis: int, matrix: np.ndarray, products: Products) -> np.ndarray:
     """Contract one axis with the rows of ``matrix``. The new axis comes first."""
-    product = products.contract(around(data, axis, axis), matrix.astype(data.dtype, copy=False))
+    product = products.contract(around(data, axis, axis), beside(matrix, data).astype(data.dtype, copy=False))
     return product.reshape(matrix.shape[1], *data.shape[:axis], *data.shape[axis + 1 :])
 
 
 def compress(problem: DenseProblem, sizes: Sequence[int], job: Job) -> Tucker:
-    """Sequentially truncated HOSVD, the mode that shrinks most first."""
+    """Sequentially truncated HOSVD, the mode that shrinks most first. The result is on the host."""
     data, modes, unit = problem.stored.data, list(problem.stored.modes), 1 / problem.scale
     products, bases = problem.products, list[np.ndarray | None]([None] * len(modes))
     for mode in sorted(modes[::-1], key=lambda mode: sizes[mode] / problem.shape[mode]):
@@ -57,7 +59,7 @@ def compress(problem: DenseProblem, sizes: Sequence[int], job: Job) -> Tucker:
             )
             data, unit = multiply_axis(data, axis, basis * unit, products), 1.0
             modes.insert(0, modes.pop(axis))
-    return Tucker(np.multiply(data.transpose(np.argsort(modes)), unit, dtype=FLOAT64, order="C"), bases)
+    return Tucker(np.multiply(host(data).transpose(inverse(modes)), unit, dtype=FLOAT64, order="C"), bases)
 
 
 def project(stored: Stored, matrices: Sequence[np.ndarray], products: Products) -> np.ndarray:
@@ -67,7 +69,7 @@ def project(stored: Stored, matrices: Sequence[np.ndarray], products: Products) 
         axis = modes.index(mode)
         data = multiply_axis(data, axis, matrices[mode], products)
         modes.insert(0, modes.pop(axis))
-    return data.transpose(np.argsort(modes))
+    return data.transpose(inverse(modes))
 
 
 def core_problem(core: np.ndarray, rank: int, job: Job) -> DenseProblem:

@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..algebra import Factors, khatri_rao, safe_scale
+from ..machine.arrays import namespace, on_card
 from ..machine.threads import shares, spans
 from ..seams import Consumer, Problem, Result
 from ..solvers.masked import MaskedProblem, pair_count
-from ..tree import Node, Traversal
+from ..tree import Node, Traversal, inverse
 from .plan import plan
-from .products import PIECE, Products, around
+from .products import Products, around, piece
 
 ALL_ROWS = slice(None)
 
@@ -24,13 +25,16 @@ class Stored:
 
     def __init__(self, array: np.ndarray, dtype: np.dtype) -> None:
         self.modes = storage_order(array)
-        self.data = np.require(array.transpose(self.modes), dtype, ["C", "A", "E"])
+        data = array.transpose(self.modes)
+        self.data = (
+            data.astype(dtype, order="C", copy=False) if on_card(data) else np.require(data, dtype, ["C", "A", "E"])
+        )
 
     def by_axis(self, per_mode: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [per_mode[mode] for mode in self.modes]
 
     def array(self) -> np.ndarray:
-        return self.data.transpose(np.argsort(self.modes))
+        return self.data.transpose(inverse(self.modes))
 
 
 def storage_order(array: np.ndarray) -> tuple[int, ...]:
@@ -58,7 +62,7 @@ class DenseProblem(Problem):
         rotate: bool = True,
     ) -> None:
         self.stored, self.products, self.scale = stored, products, scale
-        data, self.axis_of = stored.data, tuple(np.argsort(stored.modes).tolist())
+        data, self.axis_of = stored.data, inverse(stored.modes)
         self.shape, self.entries = stored.array().shape, data.size
         self.dtype = data.dtype if data.dtype.kind == "f" else np.dtype(np.float64)
         self.norm2 = products.square_sum(data) if norm2 is None else norm2
@@ -67,7 +71,9 @@ class DenseProblem(Problem):
         self.name = str(self.plan)
 
     def engine(self, factors: Factors) -> DenseEngine:
-        return DenseEngine(self, [np.array(factor, self.dtype, order="C") for factor in factors])
+        return DenseEngine(
+            self, [namespace(self.stored.data).array(factor, self.dtype, order="C") for factor in factors]
+        )
 
     def residual(self, factors: Factors, known: np.ndarray | None = None) -> float:
         return self.products.residual(self.stored.data, self.stored.by_axis(factors), 1 / self.scale, known)
@@ -123,7 +129,7 @@ class DenseEngine:
             return table[part, None, None, :] @ value[part]
 
         threads = self._problem.products.threads
-        if value.size < 4 * PIECE:
+        if value.size < 4 * piece(value) or threads.count == 1:
             return share(slice(None))
         return np.concatenate(threads.map(share, shares(len(value), min(threads.count, len(value)))))
 
@@ -131,10 +137,11 @@ class DenseEngine:
 def extremes(data: np.ndarray) -> tuple[float, bool]:
     """The largest magnitude, and whether any cell is NaN. Infinity is refused."""
     flat, peak, missing = data.reshape(-1), 0.0, False
-    for part in spans(flat.size, PIECE):
+    for part in spans(flat.size, piece(flat)):
         sizes = np.abs(flat[part])
-        missing = missing or bool(np.isnan(sizes.max()))
-        peak = max(peak, float(np.fmax.reduce(sizes, initial=0)))
+        if (unknown := np.isnan(sizes)).any():
+            missing, sizes = True, np.where(unknown, 0, sizes)
+        peak = max(peak, float(sizes.max()))
     if peak == math.inf:
         raise ValueError("the tensor holds infinity: make such cells NaN to leave them out of the fit")
     return peak, missing
@@ -143,7 +150,7 @@ def extremes(data: np.ndarray) -> tuple[float, bool]:
 def as_floats(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A plain array of ``dtype``, with NaN in the masked cells."""
     if not np.ma.is_masked(array):
-        return np.asarray(array)
+        return namespace(array).asarray(array)
     filled = np.array(array, dtype, order="K")
     filled[np.ma.getmaskarray(array)] = np.nan
     return filled
@@ -164,9 +171,9 @@ def prepare(
         if not owned and np.may_share_memory(stored.data, array):
             stored.data = stored.data.copy()
         flat, known = stored.data.reshape(-1), pattern.data.reshape(-1)
-        for part in spans(flat.size, PIECE):
-            flat[part][~known[part]] = 0
-    pieces = (stored.data.reshape(-1)[part] / scale for part in spans(array.size, PIECE))
+        for part in spans(flat.size, piece(flat)):
+            np.copyto(flat[part], 0, where=~known[part])
+    pieces = (stored.data.reshape(-1)[part] / scale for part in spans(array.size, piece(array)))
     values = DenseProblem(stored, rank, products, room, textbook, sum(map(products.square_sum, pieces)), scale)
     if not missing:
         return values

@@ -5,16 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ..algebra import CACHE_BYTES, khatri_rao
+from ..algebra import khatri_rao
+from ..machine.arrays import beside, host, namespace, on_card, scratch
 from ..machine.threads import SERIAL, Threads, shares, spans
 
 COMPILED_ENTRIES = 1 << 24  # below this, loading the kernels takes longer than they save
 COMPILED_RANK = 48  # above this, BLAS is as good
 PARALLEL_WORK = 1 << 21  # multiplications that are worth a thread
-PIECE = 1 << 17  # entries that are converted or copied at a time
+
+
+def piece(array: np.ndarray) -> int:
+    """The entries that are converted or copied at a time."""
+    return scratch(array) // 4
 
 
 def around(array: np.ndarray, first: int, last: int) -> np.ndarray:
@@ -36,14 +42,23 @@ class Products:
     threads: Threads = SERIAL
     compiled: bool = False
 
+    @classmethod
+    def for_array(cls, x: np.ndarray, threads: Threads) -> Products:
+        return cls() if on_card(x) else cls(threads, x.size >= COMPILED_ENTRIES)
+
     def _ways(self, work: int) -> int:
         return max(1, min(work // PARALLEL_WORK, self.threads.count))
 
     def contract(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         """``out[r, i, j] = sum_k w[k, r] x[i, k, j]``, in the precision of ``w``."""
         (outer, length, inner), rank = x.shape, w.shape[1]
-        if x.size <= PIECE and x.dtype == w.dtype and 1 in (outer, inner):  # spare a small tensor the bookkeeping
-            return (w.T @ (x[0] if outer == 1 else x[:, :, 0].T)).reshape(rank, outer, inner)
+        if x.dtype == w.dtype and (max(x.shape) < 2**31 if on_card(x) else x.size <= piece(x) and 1 in (outer, inner)):
+            return _at_once(x, w)  # cuBLAS shares the work out by itself, and a small tensor needs no sharing
+        if on_card(x):
+            whole = namespace(x).empty((rank, outer, inner), w.dtype)
+            for rows, columns in _boxes(outer, inner, max(piece(x) // 4 // length, 1)):
+                whole[:, rows, columns] = _at_once(x[rows, :, columns].astype(w.dtype), w)
+            return whole
         compiled = self.compiled and rank <= COMPILED_RANK and x.dtype == w.dtype and (inner == 1 or inner >= 8)
         multiply = _by_kernel(x, w) if compiled else _by_blas(x, w)
         ways, least = self._ways(x.size * max(rank, 4)), 64 if inner == 1 else 512
@@ -56,8 +71,8 @@ class Products:
 
             return np.sum(self.threads.map(partial, shares(length, ways)), axis=0)
         out = np.empty((rank, outer, inner), w.dtype)
-        count = ways * min(4, max(1, x.size // (ways * 4 * PIECE))) if ways > 1 else 1
-        positions = -(-outer * inner // count) if x.dtype == w.dtype else PIECE // length
+        count = ways * min(4, max(1, x.size // (ways * 4 * piece(x)))) if ways > 1 else 1
+        positions = -(-outer * inner // count) if x.dtype == w.dtype else piece(x) // length
         boxes = _boxes(outer, inner, max(positions, least))
         self.threads.map(lambda box: multiply(box[0], slice(0, length), box[1], out), boxes)
         return out
@@ -65,28 +80,30 @@ class Products:
     def covariance(self, x: np.ndarray, basis: np.ndarray, unit: float) -> np.ndarray:
         """``U @ U.T @ basis``, where U is ``unit`` times the unfolding of the middle axis."""
         outer, length, inner = x.shape
-        weighted = (basis.T * unit).astype(x.dtype)
+        weighted = beside((basis.T * unit).astype(x.dtype), x)
 
         def share(boxes: list[tuple[slice, slice]]) -> np.ndarray:
-            total = np.zeros(weighted.shape)
+            total = namespace(x).zeros(weighted.shape)
             for rows, columns in boxes:
                 fibers = x[rows, :, columns].transpose(1, 0, 2).reshape(length, -1)
                 total += (weighted @ fibers * unit) @ fibers.T
-            return total
+            return host(total)
 
-        boxes = _boxes(outer, inner, max(PIECE // length, 64))
+        boxes = _boxes(outer, inner, max(piece(x) // length, 64))
         ways = self._ways(x.size * len(weighted))
         return np.sum(self.threads.map(share, [boxes[part] for part in shares(len(boxes), ways)]), axis=0).T
 
     def square_sum(self, x: np.ndarray) -> float:
         """Infinite or NaN if an entry is, or if the squares overflow."""
         flat = x.reshape(-1)
+        if on_card(x):
+            return float(sum(_squares(flat[part]) for part in spans(x.size, piece(x))))
 
         def share(part: np.ndarray) -> float:
             rows, rest = np.split(part, [len(part) // 1024 * 1024])
             rows = rows.reshape(-1, 1024)  # short sums stay accurate in float32
             with np.errstate(all="ignore"):
-                return float(np.vecdot(rows, rows).sum(dtype=np.float64)) + float(np.square(rest).sum(dtype=np.float64))
+                return float(_squares(rows) + np.square(rest).sum(dtype=np.float64))
 
         return sum(self.threads.map(share, [flat[part] for part in shares(x.size, self._ways(4 * x.size))]))
 
@@ -101,9 +118,10 @@ class Products:
         """The squared norm of ``x * unit - model`` over the ``known`` cells. ``out`` gets the difference."""
         rank, size = factors[0].shape[1], x.size
         cut = min(range(1, x.ndim), key=lambda cut: math.prod(x.shape[:cut]) + math.prod(x.shape[cut:]) * 1.01)
-        *heads, last = (factor.astype(x.dtype, copy=False) for factor in factors[:cut])
-        head = khatri_rao(heads) if heads else np.ones((1, rank), x.dtype)
-        right = np.ascontiguousarray(khatri_rao([f.astype(x.dtype, copy=False) for f in factors[cut:]]).T)
+        xp, factors = namespace(x), [beside(factor, x).astype(x.dtype, copy=False) for factor in factors]
+        *heads, last = factors[:cut]
+        head = khatri_rao(heads) if heads else xp.ones((1, rank), x.dtype)
+        right = xp.ascontiguousarray(khatri_rao(factors[cut:]).T)
         matrix = x.reshape(-1, right.shape[1])
         compiled = self.compiled and known is None
 
@@ -116,8 +134,25 @@ class Products:
                 return _subtract_by_kernel(matrix[rows], left, right, unit, target)
             return _subtract_by_blas(matrix[rows], left, right, unit, mask, target)
 
-        rows = min(-(-len(matrix) // self._ways(size * (rank + 4))), max(CACHE_BYTES // (8 * rank), 1))
+        rows = min(-(-len(matrix) // self._ways(size * (rank + 4))), max(scratch(x) // (8 * rank), 1))
         return sum(self.threads.map(share, _boxes(len(head), len(last), rows)))
+
+
+def _at_once(x: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """``Products.contract`` as one call. CuPy would copy a stack of transposed matrices, so none is formed."""
+    outer, _, inner = x.shape
+    if 1 in (outer, inner):
+        return (w.T @ (x[0] if outer == 1 else x[:, :, 0].T)).reshape(-1, outer, inner)
+    return (w.T @ x).transpose(1, 0, 2).copy()
+
+
+def _squares(rows: np.ndarray) -> Any:
+    """The sum of the squares of a contiguous array, in float64."""
+    if on_card(rows):
+        from cupy.cublas import dot  # CuPy's own vdot writes the products out first
+
+        return dot(rows.ravel(), rows.ravel()).astype(np.float64)
+    return np.vecdot(rows, rows).sum(dtype=np.float64)
 
 
 def _subtract_by_kernel(
@@ -134,16 +169,16 @@ def _subtract_by_blas(
     x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, known: np.ndarray | None, out: np.ndarray | None
 ) -> float:
     total = 0.0
-    for columns in spans(x.shape[1], 4096):
-        for rows in spans(len(x), PIECE // 2 // (columns.stop - columns.start)):
+    for columns in spans(x.shape[1], piece(x) // 32):
+        for rows in spans(len(x), piece(x) // 2 // (columns.stop - columns.start)):
             difference = left[rows] @ right[:, columns]
             np.subtract(x[rows, columns] if unit == 1 else x[rows, columns] * unit, difference, out=difference)
             if known is not None:
                 difference *= known[rows, columns]
             if out is not None:
                 out[rows, columns] = difference
-            total += float(np.vecdot(difference, difference).sum(dtype=np.float64))
-    return total
+            total += _squares(difference)
+    return float(total)
 
 
 Multiply = Callable[[slice, slice, slice, np.ndarray], None]
@@ -174,13 +209,13 @@ def _by_kernel(x: np.ndarray, w: np.ndarray) -> Multiply:
 
 def _by_blas(x: np.ndarray, w: np.ndarray) -> Multiply:
     def multiply(i: slice, k: slice, j: slice, out: np.ndarray) -> None:
-        piece, weights, target = x[i, k, j], w[k].T, out[:, i, j].transpose(1, 0, 2)
+        box, weights, target = x[i, k, j], w[k].T, out[:, i, j].transpose(1, 0, 2)
         if x.shape[2] == 1:
-            piece, target = piece.T, target.T
-        step = piece.shape[1] if x.dtype == w.dtype else max(2 * PIECE * piece.shape[1] // piece.size, 16)
-        first, *rest = spans(piece.shape[1], step)
-        np.matmul(weights[:, first], piece[:, first].astype(w.dtype, copy=False), out=target)
+            box, target = box.T, target.T
+        step = box.shape[1] if x.dtype == w.dtype else max(2 * piece(x) * box.shape[1] // box.size, 16)
+        first, *rest = spans(box.shape[1], step)
+        np.matmul(weights[:, first], box[:, first].astype(w.dtype, copy=False), out=target)
         for part in rest:
-            target += weights[:, part] @ piece[:, part].astype(w.dtype)
+            target += weights[:, part] @ box[:, part].astype(w.dtype)
 
     return multiply

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..algebra import Factors
+from ..machine.arrays import host
 from ..seams import Problem
 from ..solvers import search
 from ..solvers.driver import Job, Outcome, Run
@@ -27,7 +28,7 @@ def core_shape(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
 
 def _core_starts(problem: DenseProblem, job: Job) -> Iterator[Factors]:
     count = job.starts or max(search.default_starts(problem, job.rank, CORE_STARTS), 2)
-    algebraic = algebraic_start(problem.stored.array() / np.float64(problem.scale), job.rank, job.rng(PENCIL))
+    algebraic = algebraic_start(host(problem.stored.array()) / np.float64(problem.scale), job.rank, job.rng(PENCIL))
     if algebraic is not None:
         yield algebraic
     for number in range(count - (algebraic is not None)):
@@ -63,7 +64,7 @@ def solve(problem: Problem, job: Job) -> Outcome:
         )
     sizes = core_shape(problem.shape, job.rank)
     largest_product = problem.entries * min(size / length for size, length in zip(sizes, problem.shape))
-    if 3 * math.prod(sizes) > problem.entries or 2 * largest_product * problem.dtype.itemsize > job.memory:
+    if 3 * math.prod(sizes) > problem.entries or 2 * largest_product * problem.dtype.itemsize > job.room:
         with job.monitor.phase("solve"):
             small = problem.entries * job.rank <= 1 << 24 and not job.constraints.names()
             count = job.starts or search.default_starts(problem, job.rank, 3)

@@ -12,17 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
 from ..algebra import Factors
+from ..machine.arrays import beside, host, is_array
+from ..machine.extras import optional
 from ..machine.threads import cores
-from ..seams import Layout, Result
+from ..seams import HostShare, Layout, Result
 
-MPI = checks.optional("mpi4py.MPI", "mpi", "running on MPI")
+MPI = optional("mpi4py.MPI", "mpi", "running on MPI")
 PATIENCE = 1.5  # seconds that a failed process waits to learn whether all have failed
 
 
 class MPILayout(Layout):
-    """``rows[mode]`` are the rows that this process owns, once the tensor is partitioned."""
+    """``rows[mode]`` are the rows that this process owns, once the tensor is partitioned.
+
+    Arrays on a card are sent by way of the host, so any MPI will do.
+    """
 
     def __init__(self, comm: Any) -> None:
         self.comm, self.size, self.rank = comm, comm.size, comm.rank
@@ -34,9 +38,9 @@ class MPILayout(Layout):
         return layout
 
     def reduce(self, values: Any, operation: Any) -> Any:
-        total = np.array(values, order="C")
+        total = np.array(host(values), order="C")
         self.comm.Allreduce(MPI.IN_PLACE, total, operation)
-        return total if isinstance(values, np.ndarray) else total.item()
+        return beside(total, values) if is_array(values) else total.item()
 
     def sum(self, values: Any) -> Any:
         return self.reduce(values, MPI.SUM)
@@ -67,9 +71,9 @@ class MPILayout(Layout):
         """Send ``counts[p]`` rows to each process p in turn, and receive ``incoming[p]`` from it."""
         received = np.empty((incoming.sum(), *rows.shape[1:]), rows.dtype)
         row = MPI.BYTE.Create_contiguous(rows.itemsize * int(np.prod(rows.shape[1:]))).Commit()
-        self.comm.Alltoallv([np.ascontiguousarray(rows), counts, row], [received, incoming, row])
+        self.comm.Alltoallv([np.ascontiguousarray(host(rows)), counts, row], [received, incoming, row])
         row.Free()
-        return received
+        return beside(received, rows)
 
     def gather(self, factors: Factors) -> Factors:
         """On the first process. The others get factors without rows."""
@@ -80,12 +84,12 @@ class MPILayout(Layout):
             wholes.append(self.exchange(factor, counts, incoming)[np.argsort(self.exchange(rows, counts, incoming))])
         return wholes
 
-    def share_of_host(self) -> tuple[int, int]:
-        """This process's cores, and the number of processes on its host."""
-        host = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
-        allowed = host.allgather(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(cores())))
-        host.Free()
-        return max(min(cores(), len(set().union(*allowed)) // len(allowed)), 1), len(allowed)
+    def share_of_host(self) -> HostShare:
+        near = self.comm.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank)
+        allowed = near.allgather(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(cores())))
+        share = HostShare(max(min(cores(), len(set().union(*allowed)) // near.size), 1), near.size, near.rank)
+        near.Free()
+        return share
 
 
 class _Replicated(MPILayout):

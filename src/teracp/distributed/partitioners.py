@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import checks
+from ..machine.extras import optional
 from ..machine.threads import cores, spans
 from ..seams import Layout
 from ..sparse.sorting import STEP
@@ -65,7 +65,7 @@ def random(coords: np.ndarray, shape: Sequence[int], parts: int, layout: Layout)
 
 def hypergraph(coords: np.ndarray, shape: Sequence[int], parts: int, layout: Layout) -> np.ndarray:
     """Fine grain: a vertex per nonzero and a net per row, so that connectivity minus one is the rows sent."""
-    mtkahypar = checks.optional("mtkahypar", "mpi", "hypergraph partitioning")
+    mtkahypar = optional("mtkahypar", "mpi", "hypergraph partitioning")
     if parts == 1 or len(coords) <= parts:
         return (np.arange(len(coords)) % parts).astype(part_dtype(parts))
     rows = coords + np.cumsum([0, *shape[:-1]])  # numbered across the modes

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..algebra import CACHE_BYTES, Factors
-from ..machine.threads import Threads, spans
+from ..algebra import Factors
+from ..machine.arrays import beside, host, scratch
+from ..machine.threads import spans
 from ..seams import Consumer, Problem, Result, collect
-from ..sparse.problem import SparseProblem, unlisted_as_zero
+from ..sparse.problem import ListedProblem, unlisted_as_zero
 from .layout import MPILayout
 from .scatter import Exchange, Share
 
@@ -19,8 +20,8 @@ class DistributedProblem(Problem):
 
     layout: MPILayout
 
-    def __init__(self, local: SparseProblem, share: Share, threads: Threads) -> None:
-        self.local, self.exchanges, self.threads, self.layout = local, share.exchanges, threads, share.layout
+    def __init__(self, local: ListedProblem, share: Share) -> None:
+        self.local, self.exchanges, self.layout = local, share.exchanges, share.layout
         self.shape, self.entries, self.dtype, self.order = share.axes.kept, share.nnz, local.dtype, local.order
         self.norm2, self.name = self.layout.sum(float(local.norm2)), f"{local.name}, on {self.layout.size} processes"
         self.sent = np.zeros(len(self.shape), np.int64)  #: bytes, in each mode's last fold
@@ -33,7 +34,7 @@ class DistributedProblem(Problem):
 
     def expand(self, exchange: Exchange, rows: np.ndarray) -> None:
         """Send each owned row to the processes that use it, and fill in the borrowed rows."""
-        received = self.layout.exchange(rows[exchange.lent_rows], exchange.lent, exchange.borrowed)
+        received = self.layout.exchange(rows[beside(exchange.lent_rows, rows)], exchange.lent, exchange.borrowed)
         rows[len(exchange.owned) :][: len(received)] = received
 
     def fold(self, mode: int, partial: np.ndarray) -> np.ndarray:
@@ -41,15 +42,16 @@ class DistributedProblem(Problem):
         exchange = self.exchanges[mode]
         outgoing = partial[len(exchange.owned) :][: exchange.borrowed.sum()]
         received, self.sent[mode] = self.layout.exchange(outgoing, exchange.borrowed, exchange.lent), outgoing.nbytes
-        ends = exchange.lent.cumsum()
+        ends, lent_rows = exchange.lent.cumsum(), beside(exchange.lent_rows, partial)
         for user in np.flatnonzero(exchange.lent):
             part = slice(ends[user] - exchange.lent[user], ends[user])
-            partial[exchange.lent_rows[part]] += received[part]
+            partial[lent_rows[part]] += received[part]
         return partial[: len(exchange.owned)]
 
     def with_room(self, factors: Sequence[np.ndarray]) -> Factors:
         return [
-            np.pad(factor, ((0, length - len(factor)), (0, 0))) for factor, length in zip(factors, self.local.shape)
+            np.pad(host(factor), ((0, length - len(factor)), (0, 0)))
+            for factor, length in zip(factors, self.local.shape)
         ]
 
     def touched(self, factors: Factors) -> Factors:
@@ -82,5 +84,5 @@ class _Engine:
             self._local.changed(other)
         self._unsent &= {mode}
         rhs = problem.fold(mode, collect(self._local, mode))
-        blocks = spans(len(rhs), CACHE_BYTES // 2 // (rhs.shape[1] * rhs.itemsize))
-        return problem.threads.map(lambda rows: consume(rows, rhs[rows], None), blocks)
+        blocks = spans(len(rhs), scratch(rhs) // 2 // (rhs.shape[1] * rhs.itemsize))
+        return problem.local.threads.map(lambda rows: consume(rows, rhs[rows], None), blocks)

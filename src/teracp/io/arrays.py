@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import checks
+from ..machine.extras import optional
 from ..streaming.source import Source
 from .atomic import replacing
 
@@ -49,7 +50,7 @@ def read_raw(path: Path, shape: Sequence[int] | None = None, dtype: Any = None, 
 
 def open_hdf5(path: Path) -> Any:
     try:
-        return checks.optional("h5py", "files", "HDF5").File(path, "r")
+        return optional("h5py", "files", "HDF5").File(path, "r")
     except OSError as error:
         raise ValueError(f"cannot read {path} as HDF5: {error}") from None
 
@@ -65,7 +66,7 @@ def _numeric(item: Any) -> bool:
 
 
 def read_zarr(path: Path, variable: str | None = None) -> Any:
-    store = checks.optional("zarr", "files", "Zarr").open(path, mode="r")
+    store = optional("zarr", "files", "Zarr").open(path, mode="r")
     if _numeric(store):
         return store
     members = {name: item for name, item in store.members(max_depth=None) if _numeric(item)}
@@ -74,14 +75,14 @@ def read_zarr(path: Path, variable: str | None = None) -> Any:
     if "_ARRAY_DIMENSIONS" not in array.attrs and not getattr(array.metadata, "dimension_names", None):
         return array
     group, _, name = name.rpartition("/")  # xarray wrote it, and knows its labels and fill value
-    return checks.optional("xarray", "files", "Zarr").open_zarr(
-        path, group=group or None, chunks=None, consolidated=False
-    )[name]
+    return optional("xarray", "files", "Zarr").open_zarr(path, group=group or None, chunks=None, consolidated=False)[
+        name
+    ]
 
 
 def read_netcdf(path: Path, variable: str | None = None) -> Any:
-    checks.optional("netCDF4", "files", "netCDF")
-    dataset = checks.optional("xarray", "files", "netCDF").open_dataset(path, engine="netcdf4", cache=False)
+    optional("netCDF4", "files", "netCDF")
+    dataset = optional("xarray", "files", "netCDF").open_dataset(path, engine="netcdf4", cache=False)
     return dataset[
         choose({name: item.ndim for name, item in dataset.data_vars.items() if _numeric(item)}, variable, path)
     ]
@@ -111,7 +112,7 @@ def write_npy(data: Any, path: Path) -> None:
 
 
 def write_hdf5(data: Any, path: Path) -> None:
-    source, h5py = Source(data), checks.optional("h5py", "files", "HDF5")
+    source, h5py = Source(data), optional("h5py", "files", "HDF5")
     with replacing(path) as file, h5py.File(file, "w") as target:
         array = target.create_dataset("tensor", source.shape, source.dtype, chunks=_even_chunks(source.shape))
         for box, block in _blocks(source, array.chunks):
@@ -119,7 +120,7 @@ def write_hdf5(data: Any, path: Path) -> None:
 
 
 def write_zarr(data: Any, path: Path) -> None:
-    source, zarr = Source(data), checks.optional("zarr", "files", "Zarr")
+    source, zarr = Source(data), optional("zarr", "files", "Zarr")
     if path.exists():  # a folder cannot be replaced atomically, and may hold anything
         raise ValueError(f"{path} exists: remove it, or name another store")
     draft = Path(tempfile.mkdtemp(dir=path.parent, prefix=f".{path.name}."))

@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from .. import checks
+from ..machine.extras import optional
 from ..tensor import SparseTensor
 from .cells import BINS, NUMBER
 from .compressed import reading
@@ -90,7 +91,7 @@ def read_frame(
 def read_parquet(
     path: Path, modes: Sequence[Key] | None = None, value: Key | None = None, **options: Any
 ) -> SparseTensor:
-    file = checks.optional("pyarrow.parquet", "files", "Parquet").ParquetFile(path)
+    file = optional("pyarrow.parquet", "files", "Parquet").ParquetFile(path)
     header = file.schema_arrow.names
 
     class ByPlace:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from ..algebra import Factors, balancing, gram, hadamard, inner, times
+from ..machine.arrays import host, namespace
 from ..seams import Engine, Problem, Rows, Update
 from .driver import Solver, Step
 
@@ -24,14 +26,14 @@ def als(problem: Problem, start: Factors, rules: Mapping[int, Update], accelerat
     point = _Point(problem, problem.engine(start), [mode for mode in problem.order if mode in rules])
     del start
     if balance:
-        point.spread_scale(True)
+        point.spread_scale()
     relaxation = _Relaxation()
     while True:
         before = point.error2
         for mode in point.free:
             point.update(mode, rules[mode], relaxation.factor)
-        point.check_error(before)
-        point.spread_scale(balance)
+        if point.end_sweep() or balance:
+            point.spread_scale()
         if accelerate:
             relaxation.observe(before - point.error2)
         yield Step(point.engine.factors, math.sqrt(point.error2 / problem.norm2))
@@ -54,17 +56,23 @@ class _Relaxation:
 
 
 class _Point:
-    """The current factors, with their Gram matrices and squared error kept up to date."""
+    """The current factors, with their Gram matrices and squared error kept up to date.
+
+    All of that lives where the data does. Only ``end_sweep`` reads anything back.
+    """
 
     def __init__(self, problem: Problem, engine: Engine, free: list[int]) -> None:
         self.problem, self.engine, self.free = problem, engine, free
         self.grams = [problem.layout.sum(gram(factor)) for factor in engine.factors]
-        self.error2 = problem.norm2
+        self.xp, self.error2 = namespace(self.grams[0]), problem.norm2
         # |X|^2 - 2<X,M> + |M|^2 cancels when the error is small. Below this level the error is
         # measured on the residual now and then, and followed in between by each update's exact gain.
         self._resolution = 1e6 * float(np.finfo(problem.dtype).eps) * problem.norm2
         self._measured = math.inf
+        # Each update also fits the rounding errors of its MTTKRP, so a gain this small may not be real.
+        self._doubtful = (100 * float(np.finfo(problem.dtype).eps)) ** 2 * problem.norm2
         self._scale_to_data()
+        self._running: Any = self.error2  # within a sweep
 
     def _scale_to_data(self) -> None:
         """Give the start the size that fits best: updates are corrections, and would cancel otherwise."""
@@ -73,12 +81,12 @@ class _Point:
 
         def overlap(rows: Rows, rhs: np.ndarray, own: np.ndarray | None) -> np.ndarray:
             size = 0.0 if own is None else inner(factor[rows], times(factor[rows], own))
-            return np.array([inner(factor[rows], rhs), size])
+            return np.array([float(inner(factor[rows], rhs)), float(size)])
 
         cross, size = self.problem.layout.sum(sum(self.engine.equations(mode, overlap), np.zeros(2)))
-        size = size or inner(shared, self.grams[mode])
+        size = size or float(inner(shared, self.grams[mode]))
         if cross and size:
-            self._rescale(mode, np.full(len(shared), abs(cross) / size))
+            self._rescale(mode, self.xp.full(len(shared), abs(cross) / size))
             self.error2 = max(self.problem.norm2 + (cross**2 - 2 * cross * abs(cross)) / size, 0.0)
 
     def _rescale(self, mode: int, multipliers: np.ndarray) -> None:
@@ -107,7 +115,7 @@ class _Point:
             old, matrix = factor[rows], shared if own is None else own
             solve = solve_shared or rule.solver(matrix + prior, relax)
             new = solve(rhs, old).astype(factor.dtype, copy=False)
-            sums = np.zeros(shared.size + 1)
+            sums = self.xp.zeros(shared.size + 1)
             sums[:-1] = gram(new).ravel()
             if tracking:
                 move = np.subtract(new, old, dtype=np.float64)
@@ -118,21 +126,30 @@ class _Point:
             factor[rows] = new
             return sums
 
-        sums = self.problem.layout.sum(sum(self.engine.equations(mode, consume), np.zeros(shared.size + 1)))
+        sums = self.problem.layout.sum(sum(self.engine.equations(mode, consume), self.xp.zeros(shared.size + 1)))
         self.engine.changed(mode)
         self.grams[mode] = sums[:-1].reshape(shared.shape)
         if tracking or last:
-            self.error2 = float(sums[-1]) + (self.error2 if tracking else self.problem.norm2)
+            self._running = sums[-1] + (self._running if tracking else self.problem.norm2)
 
-    def check_error(self, before: float) -> None:
+    def _squares(self) -> np.ndarray:
+        return np.concatenate([self.grams[mode].diagonal() for mode in self.free]).reshape(len(self.free), -1)
+
+    def end_sweep(self) -> bool:
+        """Bring ``error2`` up to date, and say whether a component's columns have drifted far apart in norm."""
+        squares, report, before = self._squares(), self.xp.empty(2), self.error2
+        report[0], report[1] = self._running, (squares[:, None] > 1e8 * squares).any()
+        self.error2, drifted = host(report).tolist()
         if 0 < self.error2 - before < min(1e-4 * self._resolution, 1e-4 * before):
             self.error2 = before  # a rise within the rounding of the identity is no rise
-        if self.error2 < min(self._resolution, self._measured / 100):
-            self.error2 = self._measured = self.problem.residual(self.engine.factors)
+        doubtful = self._measured < math.inf and 1e-7 * before < abs(before - self.error2) < self._doubtful
+        if doubtful or self.error2 < min(self._resolution, self._measured / 100):
+            stalled = before if doubtful and before == self._measured else math.inf
+            self.error2 = self._measured = min(self.problem.residual(self.engine.factors), stalled)
+        self._running = self.error2
+        return bool(drifted)
 
-    def spread_scale(self, always: bool) -> None:
-        """Give a component's columns equal norms: ``always``, or once they have drifted far apart."""
-        squares = np.array([self.grams[mode].diagonal() for mode in self.free])
-        if always or np.count_nonzero(squares[:, None] > 1e8 * squares):
-            for mode, multipliers in zip(self.free, balancing(np.sqrt(squares))):
-                self._rescale(mode, multipliers)
+    def spread_scale(self) -> None:
+        """Give each component's columns equal norms."""
+        for mode, multipliers in zip(self.free, balancing(np.sqrt(self._squares()))):
+            self._rescale(mode, multipliers)

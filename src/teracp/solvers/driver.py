@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from ..machine.threads import Threads
 from ..progress import Progress
 from ..seams import Layout
 from .update import Constraints
+
+if TYPE_CHECKING:
+    from ..gpu.card import Card
 
 DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 1000
@@ -91,6 +94,12 @@ class Job:
     monitor: Monitor
     layout: Layout = field(default_factory=Layout)
     checkpoint: str | None = None
+    card: Card | None = None
+
+    @property
+    def room(self) -> int:
+        """The memory budget where the data is worked on."""
+        return self.card.memory if self.card else self.memory
 
     def interrupted(self) -> bool:
         """Whether any process has had Ctrl-C. Every process must ask at the same points."""

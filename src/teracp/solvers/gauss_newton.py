@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..algebra import Factors, balancing, gram, hadamard, inner
+from ..machine.arrays import beside, host
 from ..seams import Layout, Problem, collect
 from .driver import Solver, Step
 
@@ -37,7 +38,7 @@ def slopes_of(problem: Problem, start: Factors) -> Callable[[Factors], Slope]:
         for mode in problem.order:
             gradients[mode] = factors[mode] @ hadamard(grams, skip=mode) - collect(engine, mode)
         # <A, gradient> = |M|^2 - <X, M>, whichever the mode.
-        error2 = problem.norm2 + 2 * layout.sum(inner(factors[0], gradients[0])) - hadamard(grams).sum()
+        error2 = float(problem.norm2 + 2 * layout.sum(inner(factors[0], gradients[0])) - hadamard(grams).sum())
         return Slope(error2 if error2 > resolution else problem.residual(engine.factors), gradients)
 
     return slope
@@ -45,7 +46,7 @@ def slopes_of(problem: Problem, start: Factors) -> Callable[[Factors], Slope]:
 
 def balanced(factors: Factors, layout: Layout, dtype: np.dtype) -> Factors:
     """The same model with equal column norms across modes, rounded to ``dtype`` and held in float64."""
-    squares = layout.sum(np.array([np.einsum("ir,ir->r", f, f, dtype=np.float64) for f in factors]))
+    squares = layout.sum(np.stack([np.einsum("ir,ir->r", f, f, dtype=np.float64) for f in factors]))
     return [
         (factor * multipliers).astype(dtype, copy=False).astype(np.float64, copy=False)
         for factor, multipliers in zip(factors, balancing(np.sqrt(squares)))
@@ -94,14 +95,13 @@ class _System:
 
     The modes are coupled only within the column spaces of their factors. In orthonormal bases of
     those, every mode is rank x rank, whatever its length, and all of them go through conjugate
-    gradients as one stack. Outside them, the block-diagonal solution is exact.
+    gradients as one stack, on the host. Outside them, the block-diagonal solution is exact.
     """
 
     def __init__(self, factors: Factors, gradients: Factors, layout: Layout) -> None:
         self._factors, self._gradients, self._layout = factors, gradients, layout
-        grams, overlaps = layout.sum(
-            np.array([[f.T @ f for f in factors], [f.T @ g for f, g in zip(factors, gradients)]])
-        )
+        products = [f.T @ other for f, other in zip(2 * factors, factors + gradients)]
+        grams, overlaps = np.split(layout.sum(host(np.stack(products))), 2)
         order = len(grams)
         self._blocks = np.array([hadamard(list(grams), skip=mode) for mode in range(order)])
         self._couplings = np.zeros((order, *grams.shape))
@@ -139,7 +139,9 @@ class _System:
             preconditioned = residual @ inverses
             energy, previous = np.vdot(residual, preconditioned), energy
             direction = preconditioned + (energy / previous) * direction
-        within = self._to_basis @ (coupled - separate)
+        within, inverses = (
+            beside(small, self._factors[0]) for small in (self._to_basis @ (coupled - separate), inverses)
+        )
         moves = [f @ w - g @ inverse for f, w, g, inverse in zip(self._factors, within, self._gradients, inverses)]
         predicted = sum(shift * inner(v, v) - inner(v, g) for v, g in zip(moves, self._gradients))
         return moves, float(self._layout.sum(predicted))

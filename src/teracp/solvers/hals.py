@@ -9,6 +9,7 @@ import numpy as np
 from numba import uint64 as unsigned
 
 from ..algebra import times
+from ..machine.arrays import on_card
 from ..machine.simd import kernel, load, positive_part, splat, store
 
 LANES = 32  # rows that share a Gram matrix are swept together, one to a SIMD lane
@@ -45,16 +46,23 @@ def _kernel(lanes: int) -> Callable[..., None]:
     return sweep
 
 
-def descend(gram: np.ndarray, rhs: np.ndarray, current: np.ndarray, relax: float) -> np.ndarray:
-    """Non-negative rows whose objective is no higher than that of ``current``."""
-    sweep = _kernel(LANES if gram.ndim == 2 else 1)
+def _rounds(gram: np.ndarray, rhs: np.ndarray, current: np.ndarray, relax: float, rounds: int) -> np.ndarray:
+    if on_card(rhs):
+        from ..gpu.kernels import hals_rounds
+
+        return hals_rounds(gram, rhs, current, relax, rounds)
     grams = np.ascontiguousarray(gram).reshape(-1, *gram.shape[-2:])
     rhs, current = np.ascontiguousarray(rhs, current.dtype), np.ascontiguousarray(current)
     new = np.empty_like(current)
+    _kernel(LANES if gram.ndim == 2 else 1)(grams, rhs, current, relax, rounds, new)
+    return new
+
+
+def descend(gram: np.ndarray, rhs: np.ndarray, current: np.ndarray, relax: float) -> np.ndarray:
+    """Non-negative rows whose objective is no higher than that of ``current``."""
     if len(rhs) >= 1024:  # a round over a long mode costs as much as its MTTKRP
-        sweep(grams, rhs, current, relax, 1, new)
-        return new
-    sweep(grams, rhs, current, 1.0, 10, new)
+        return _rounds(gram, rhs, current, relax, 1)
+    new = _rounds(gram, rhs, current, 1.0, 10)
     # Stretch the whole move, in the rows where that still lowers the objective.
     far = np.maximum(current + relax * (new - current), 0)
     middle = (far + current) / 2

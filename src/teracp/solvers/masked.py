@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..algebra import CACHE_BYTES, Factors
+from ..algebra import Factors
+from ..machine.arrays import namespace, on_card, scratch
 from ..machine.threads import spans
 from ..seams import Consumer, Problem, Result, Rows, collect
 
@@ -47,10 +48,11 @@ class _MaskedEngine:
     def __init__(self, values: Problem, pattern: Problem, factors: Factors) -> None:
         self._values = values.engine(factors)
         self.factors = self._values.factors
-        rank = factors[0].shape[1]
-        self._left, self._right = np.triu_indices(rank)
-        self._unpack = np.empty((rank, rank), np.intp)
-        self._unpack[self._left, self._right] = self._unpack[self._right, self._left] = range(pair_count(rank))
+        rank, self._xp = factors[0].shape[1], namespace(self.factors[0])
+        left, right = np.triu_indices(rank)
+        unpack = np.empty((rank, rank), np.intp)
+        unpack[left, right] = unpack[right, left] = range(pair_count(rank))
+        self._left, self._right, self._unpack = map(self._xp.asarray, (left, right, unpack))
         self._pattern = pattern.engine([self._pairs(mode) for mode in range(len(factors))])
 
     def _pairs(self, mode: int) -> np.ndarray:
@@ -64,10 +66,10 @@ class _MaskedEngine:
 
     def equations(self, mode: int, consume: Consumer[Result]) -> list[Result]:
         rhs = collect(self._values, mode)
-        numbers = np.arange(len(rhs))
+        numbers, room = self._xp.arange(len(rhs)), scratch(rhs) * (1 if on_card(rhs) else 4)
 
         def unpack(rows: Rows, packed: np.ndarray, _: np.ndarray | None) -> list[Result]:
-            parts = spans(len(packed), 4 * CACHE_BYTES // (8 * self._unpack.size))
+            parts = spans(len(packed), room // (8 * self._unpack.size))
             rows = numbers[rows]
             return [consume(rows[part], rhs[rows[part]], packed[part][:, self._unpack]) for part in parts]
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..algebra import Factors
-from ..seams import Layout, Problem
+from ..machine.arrays import host
+from ..seams import Layout, Problem, Rows
 from .als import als
 from .driver import Job, Outcome, Run, Solver
 from .gauss_newton import balanced, gauss_newton, slopes_of
@@ -114,7 +115,7 @@ def outcome(problem: Problem, run: Run, errors: list[float], method: str, job: J
         error = math.sqrt(problem.residual(run.factors) / problem.norm2)
     details = {"starts": len(errors), "agreeing": agreeing(errors, problem.dtype), "known": problem.known}
     details["bytes_folded"] = problem.bytes_folded()
-    factors, norm = problem.layout.gather(run.factors), math.sqrt(problem.norm2)
+    factors, norm = problem.layout.gather([host(factor) for factor in run.factors]), math.sqrt(problem.norm2)
     return Outcome(
         factors, error, run.stop_reason, method, problem.name, norm, problem.scale, run.history, run.times, details
     )
@@ -130,7 +131,7 @@ def _redraw_weakest(problem: Problem, best: Run, make: MakeSolver, job: Job, fir
         if best.stop_reason != "converged" or failures == REDRAWS:
             break
         weakest = np.argsort(_energies(problem, best.factors))[failures // 4 % job.rank]
-        start = [factor.copy() for factor in best.factors]
+        start = [host(factor).copy() for factor in best.factors]
         for factor, fresh in zip(start, starting_point(problem, job, number)):
             factor[:, weakest] = fresh[:, weakest]
         start[problem.order[0]][:, weakest] = 0  # so the others are undisturbed until it is solved for
@@ -145,9 +146,11 @@ def _redraw_weakest(problem: Problem, best: Run, make: MakeSolver, job: Job, fir
 def _energies(problem: Problem, factors: Factors) -> np.ndarray:
     """Each component's squared norm over the known cells."""
     mode = problem.order[0]
-    sums = problem.engine(factors).equations(
-        mode, lambda rows, _, own: np.einsum("ir,irr->r", np.square(factors[mode][rows], dtype=float), np.asarray(own))
-    )
+
+    def energies(rows: Rows, _: np.ndarray, grams: Any) -> np.ndarray:
+        return host(np.einsum("ir,irr->r", np.square(factors[mode][rows], dtype=float), grams))
+
+    sums = problem.engine(factors).equations(mode, energies)
     return problem.layout.sum(sum(sums, np.zeros(factors[mode].shape[1])))
 
 

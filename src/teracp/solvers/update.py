@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..algebra import times
+from ..machine.arrays import namespace, on_card
 from ..seams import Solve, Update
 
 
@@ -23,9 +24,8 @@ class LeastSquares:
         shifted = gram.copy()
         diagonal = shifted.reshape(*gram.shape[:-2], -1)[..., :: gram.shape[-1] + 1]
         diagonal *= 1 + shift
-        alive = np.count_nonzero(diagonal) == diagonal.size
-        if not alive:
-            diagonal[diagonal == 0] = 1
+        dead = diagonal == 0
+        diagonal += dead
 
         def solve_each(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
             return current + relax * np.linalg.solve(shifted, (rhs - times(current, gram))[:, :, None])[:, :, 0]
@@ -35,7 +35,7 @@ class LeastSquares:
         inverse = relax * np.linalg.inv(shifted)
 
         def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
-            if len(rhs) < 1024 or not alive or (inverse.diagonal() * diagonal).max() > relax * benign:
+            if len(rhs) < 1024 or on_card(rhs) or dead.any() or (inverse.diagonal() * diagonal).max() > relax * benign:
                 return current + (rhs - current @ gram) @ inverse
             new = rhs @ inverse.astype(self.dtype)  # half the work, where rows are many
             if relax != 1:
@@ -63,7 +63,7 @@ class Ridge:
     penalty: float
 
     def solver(self, gram: np.ndarray, relax: float) -> Solve:
-        return self.rule.solver(gram + self.penalty * np.eye(gram.shape[-1]), relax)
+        return self.rule.solver(gram + self.penalty * namespace(gram).eye(gram.shape[-1]), relax)
 
 
 @dataclass(frozen=True)

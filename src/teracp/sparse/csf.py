@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..algebra import CACHE_BYTES, Factors
+from ..algebra import Factors
+from ..machine.arrays import CACHE_BYTES
 from ..machine.memory import aligned_zeros
 from ..machine.threads import Threads, shares, spans
 from ..seams import Consumer, Result

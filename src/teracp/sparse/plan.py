@@ -66,12 +66,10 @@ def update_order(shape: tuple[int, ...], entries: int, row: RowFormat) -> Modes:
     return by_length if by_length != natural and trees.best(by_length)[0] < 0.9 * trees.best(natural)[0] else natural
 
 
-def plan(cells: Cells, row: RowFormat, scheme: str, order: Modes, budget: int, threads: Threads) -> SparsePlan:
-    """The cheapest plan that fits, for modes that are updated in ``order``."""
-    planner = _Planner(cells, row, threads)
+def candidates(cells: Cells, row: RowFormat, scheme: str, order: Modes, threads: Threads) -> list[SparsePlan]:
+    """The plans of a scheme, for modes that are updated in ``order``."""
+    planner, plans = _Planner(cells, row, threads), []
     by_length = tuple(sorted(order, key=cells.shape.__getitem__))
-    memory.require(planner.common, budget, f"a fit with {sum(cells.shape):,} factor rows")
-    plans = []
     if scheme in ("auto", "tree"):
         plans += [planner.tree(planner.best(order)[1]), planner.tree(flat(order))]
     if scheme in ("auto", "coo"):
@@ -79,7 +77,13 @@ def plan(cells: Cells, row: RowFormat, scheme: str, order: Modes, budget: int, t
     if scheme in ("auto", "csf"):
         plans.append(planner.csf((by_length,)))
         plans.append(planner.csf(tuple((mode, *(m for m in by_length if m != mode)) for mode in order)))
-    memory.require(min(plan.memory for plan in plans), budget, "this sparse fit")
+    return plans
+
+
+def plan(cells: Cells, row: RowFormat, scheme: str, order: Modes, budget: int, threads: Threads) -> SparsePlan:
+    """The cheapest plan that fits."""
+    plans = candidates(cells, row, scheme, order, threads)
+    memory.require(min(plan.memory for plan in plans), budget, f"a sparse fit with {sum(cells.shape):,} factor rows")
     return min((plan for plan in plans if plan.memory <= budget), key=lambda plan: plan.cost)
 
 

@@ -9,13 +9,35 @@ from typing import Any
 import numpy as np
 
 from ..algebra import peak, safe_scale
+from ..gpu.card import Card
+from ..machine import memory
+from ..machine.threads import Threads
 from ..seams import Problem
 from ..solvers.driver import Job
 from ..solvers.masked import MaskedProblem, pair_count
 from ..tensor import SparseTensor
 from .cells import Cells, RowFormat, rows_in_use
-from .plan import update_order
-from .problem import FLOAT64, SparseProblem
+from .plan import Modes, candidates, update_order
+from .problem import FLOAT64, ListedProblem, SparseProblem
+
+
+def local_problem(
+    cells: Cells,
+    rank: int,
+    dtype: np.dtype,
+    scheme: str,
+    order: Modes,
+    budget: int,
+    threads: Threads,
+    card: Card | None,
+) -> ListedProblem:
+    if card is None:
+        return SparseProblem(cells, rank, dtype, scheme, order, budget, threads)
+    if scheme not in ("auto", "coo"):
+        raise ValueError(f"the {scheme} engine is for the CPU: on a GPU, leave `engine` unset")
+    from ..gpu.sparse import CardProblem
+
+    return CardProblem(cells, rank, dtype, order, budget, card)
 
 
 def prepare(data: Any, scheme: str, textbook: bool, job: Job) -> Problem:
@@ -28,20 +50,29 @@ def prepare(data: Any, scheme: str, textbook: bool, job: Job) -> Problem:
     )
 
     def problem_of(cells: Cells, rank: int, dtype: np.dtype, budget: int) -> tuple[Any, int]:
-        local = SparseProblem(cells, rank, dtype, scheme, order, budget, job.threads)
+        local = local_problem(cells, rank, dtype, scheme, order, budget, job.threads, job.card)
         if whole:
-            return local, local.plan.memory
+            return local, local.memory
         from ..distributed.problem import DistributedProblem
 
-        return DistributedProblem(local, data, job.threads), local.plan.memory
+        return DistributedProblem(local, data), local.memory
+
+    def least_memory(cells: Cells, rank: int, dtype: np.dtype) -> int:
+        if job.card:
+            from ..gpu.sparse import needed
+
+            return needed(cells, rank, job.card)
+        return min(plan.memory for plan in candidates(cells, RowFormat.of(rank, dtype), scheme, order, job.threads))
 
     scale = safe_scale(job.layout.max(peak(cells.values)), data.dtype)
     scaled = cells if scale == 1 else dataclasses.replace(cells, values=cells.values / scale, built={})
-    values, used = problem_of(scaled, job.rank, dtype, job.memory)
-    values.scale = scale
     if data.absent == "zero":
+        values = problem_of(scaled, job.rank, dtype, job.room)[0]
+        values.scale = scale
         return values
-    ones = dataclasses.replace(cells, values=np.ones(len(cells), np.float32), built={})
-    return MaskedProblem(
-        values, problem_of(ones, pair_count(job.rank), FLOAT64, job.memory - used)[0], values.listed_error
-    )
+    ones, pairs = dataclasses.replace(cells, values=np.ones(len(cells), np.float32), built={}), pair_count(job.rank)
+    reserved = least_memory(ones, pairs, FLOAT64)
+    memory.require(reserved + least_memory(scaled, job.rank, dtype), job.room, "a sparse fit with missing cells")
+    values, used = problem_of(scaled, job.rank, dtype, job.room - reserved)
+    values.scale = scale
+    return MaskedProblem(values, problem_of(ones, pairs, FLOAT64, job.room - used)[0], values.listed_error)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..algebra import CACHE_BYTES, Factors, khatri_rao
+from ..algebra import Factors, khatri_rao
+from ..machine.arrays import CACHE_BYTES
 from ..machine.threads import Threads, shares
 from ..seams import Consumer, Result
 from ..tree import Node, Traversal

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ..io.atomic import replacing
+from ..machine.arrays import host
 from .source import Source
 
 FORMAT, VERSION = "teracp-checkpoint", 1
@@ -30,7 +31,7 @@ Sums = dict[str, np.ndarray]
 def digest(arrays: Iterable[np.ndarray]) -> str:
     total = hashlib.sha256()
     for array in arrays:
-        total.update(np.ascontiguousarray(array).tobytes())
+        total.update(np.ascontiguousarray(host(array)).tobytes())
     return total.hexdigest()
 
 

@@ -18,6 +18,7 @@ from ..methods import Paracomp
 from ..solvers.driver import Job, Outcome
 from ..solvers.gauss_newton import balanced
 from ..solvers.starts import REPLICAS
+from ..tree import inverse
 from .passes import StreamedProblem
 from .plan import StreamPlan
 from .scan import Scanner, Stopped, Term
@@ -25,6 +26,7 @@ from .source import Box, Source
 
 SPARE_REPLICAS = 10
 BLOCK = 500
+CARD_LANES = 3  # the arithmetic dwarfs the copies
 STACK_ROWS = 400  # of the stacked matrices that go through one matrix product
 
 
@@ -45,7 +47,8 @@ def replicas_needed(shape: Sequence[int], replica: Sequence[int], anchors: int) 
 
 
 def _plan(source: Source, method: Paracomp, replica: Sequence[int], count: int, job: Job) -> StreamPlan:
-    size, readers, shape = source.dtype.itemsize, job.threads.count, source.shape
+    size, shape, budget = source.dtype.itemsize, source.shape, min(job.memory, job.room)
+    readers = min(job.threads.count, CARD_LANES) if job.card else job.threads.count
     matrices = count * sum(n * length for n, length in zip(replica, shape)) * size
     fixed = matrices + max(
         (2 + 2 * readers) * 8 * count * math.prod(replica), 8 * max(shape) ** 2 + 8 * count * math.prod(replica)
@@ -57,10 +60,10 @@ def _plan(source: Source, method: Paracomp, replica: Sequence[int], count: int, 
     block = list(_per_mode(method.block or BLOCK, shape, "block"))
     # By default, halve the blocks until they fit and every thread has a few.
     while method.block is None and max(block) > 2 * max(replica):
-        if needed(block) <= job.memory and source.size >= 4 * readers * job.layout.size * math.prod(block):
+        if needed(block) <= budget and source.size >= 4 * readers * job.layout.size * math.prod(block):
             break
         block[np.argmax(block)] = -(-max(block) // 2)
-    memory.require(needed(block), job.memory, f"Paracomp with {count} replicas")
+    memory.require(needed(block), budget, f"Paracomp with {count} replicas")
     return StreamPlan(tuple(block), readers, False, tuple(replica), needed(block))
 
 
@@ -115,9 +118,10 @@ def solve(source: Source, method: Paracomp, job: Job) -> Outcome:
 def compress(problem: StreamedProblem, matrices: Sequence[np.ndarray]) -> np.ndarray:
     """All the replicas, in one pass."""
     count, shape = len(matrices[0]), tuple(matrix.shape[1] for matrix in matrices)
+    placed = problem.scanner.place(matrices)
 
     def work(stored: Stored, box: Box) -> Iterator[Term]:
-        pieces = [matrices[mode][:, :, box[mode]] for mode in stored.modes]
+        pieces = [placed[mode][:, :, box[mode]] for mode in stored.modes]
         for some in spans(count, STACK_ROWS // pieces[0].shape[1]):
             # The first product takes several replicas' matrices stacked. The rest go replica by replica.
             first = pieces[0][some]
@@ -128,7 +132,7 @@ def compress(problem: StreamedProblem, matrices: Sequence[np.ndarray]) -> np.nda
                 done *= piece.shape[1]
             value = value.reshape(len(first), done, -1) @ pieces[-1][some].mT
             value = value.reshape(len(first), *(shape[mode] for mode in stored.modes))
-            yield "replicas", some, value.transpose(0, *np.argsort(stored.modes) + 1)
+            yield "replicas", some, value.transpose(0, *(axis + 1 for axis in inverse(stored.modes)))
 
     return problem.survey("compress", work, {"replicas": (count, *shape)}, [m[0] for m in matrices])["replicas"]
 

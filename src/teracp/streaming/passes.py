@@ -27,10 +27,13 @@ class StreamedProblem(Problem):
         self.shape, self.dtype, self.entries = self.source.shape, self.source.dtype, self.source.size
         self.order, self.name, self.norm2 = range(len(self.shape)), str(scanner.plan), math.nan
         self.layout = scanner.job.layout.replicated()
-        self.products = Products(compiled=scanner.plan.compiled)
+        self.products = Products(compiled=scanner.plan.compiled and not scanner.job.card)
 
     def cast(self, matrices: Sequence[np.ndarray]) -> Factors:
         return [np.ascontiguousarray(matrix, self.dtype) for matrix in self.layout.agree(matrices)]
+
+    def _placed(self, matrices: Sequence[np.ndarray]) -> Factors:
+        return self.scanner.place(self.cast(matrices))
 
     def _mttkrps(self, stored: Stored, factors: Factors, box: Box, modes: Iterable[int]) -> Iterator[Term]:
         problem = DenseProblem(
@@ -78,7 +81,7 @@ class StreamedProblem(Problem):
 
     def sketch(self, tests: Factors, bases: Factors) -> tuple[Factors, np.ndarray]:
         """Every mode's MTTKRP with ``tests``, and the tensor multiplied by ``bases``."""
-        tests, bases = self.cast(tests), self.cast(bases)
+        tests, bases = self._placed(tests), self._placed(bases)
 
         def work(stored: Stored, box: Box) -> Iterator[Term]:
             yield from self._mttkrps(stored, tests, box, self.order)
@@ -89,7 +92,7 @@ class StreamedProblem(Problem):
         return [sums[f"mode{mode}"] for mode in self.order], sums["core"]
 
     def core(self, bases: Factors) -> np.ndarray:
-        bases = self.cast(bases)
+        bases = self._placed(bases)
 
         def work(stored: Stored, box: Box) -> Iterator[Term]:
             yield "core", None, project(stored, _rows(bases, box), self.products)
@@ -98,7 +101,7 @@ class StreamedProblem(Problem):
 
     def mttkrp(self, factors: Factors, mode: int, region: Box) -> np.ndarray:
         """Over a region only."""
-        factors = self.cast(factors)
+        factors = self._placed(factors)
 
         def work(block: np.ndarray, box: Box) -> Iterator[Term]:
             return self._mttkrps(Stored(block, self.dtype), factors, box, [mode])
@@ -127,7 +130,7 @@ class StreamedProblem(Problem):
         return self.slope(factors, gradients=False).error2
 
     def slope(self, factors: Factors, gradients: bool = True) -> Slope:
-        cast = self.cast(factors)
+        cast = self._placed(factors)
         shapes = {"error": (), "missing": ()} | (self._per_mode(cast[0].shape[1]) if gradients else {})
         sums = self.scanner.scan("gradient" if gradients else "error", self._against(cast, gradients), shapes, cast)
         self.known = self.entries - round(float(sums["missing"])) if sums["missing"] else None
@@ -143,7 +146,7 @@ class StreamedProblem(Problem):
 
     def equations(self, factors: Factors, mode: int) -> tuple[np.ndarray, np.ndarray | None]:
         """One mode's MTTKRP and, under missing data, each row's Gram matrix."""
-        factors, (length, rank) = self.cast(factors), factors[mode].shape
+        factors, (length, rank) = self._placed(factors), factors[mode].shape
 
         def work(block: np.ndarray, box: Box) -> Iterator[Term]:
             part = dense.prepare(block, self.dtype, rank, self.products, block.nbytes, False, False)

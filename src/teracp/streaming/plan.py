@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..machine import memory
+from ..gpu.card import Card, home, lanes
+from ..machine import arrays, memory
 from .source import FAULT_AROUND, Source
 
 BLOCK_BYTES = 1 << 22  # stays in the last level of cache, yet dwarfs the interpreter's time per block
@@ -33,9 +34,12 @@ def _core_shape(shape: Sequence[int], width: int) -> tuple[int, ...]:
     return tuple(min(length, width) for length in shape)
 
 
-def plan(source: Source, rank: int, budget: int, threads: int, masked: bool = False) -> StreamPlan:
-    """Blocks get up to half of the budget, and the compressed copy what is left."""
-    compiled = source.size >= COMPILED_ENTRIES and budget >= 2 * COMPILER_BYTES
+def plan(
+    source: Source, rank: int, budget: int, threads: int, card: Card | None = None, masked: bool = False
+) -> StreamPlan:
+    """Blocks get up to half of the budget, and the compressed copy what is left. A card's budget binds too."""
+    budget = min(budget, card.memory) if card else budget
+    compiled = not card and source.size >= COMPILED_ENTRIES and budget >= 2 * COMPILER_BYTES
     size, shape = source.dtype.itemsize, source.shape
 
     def for_blocks(block: Sequence[int], readers: int) -> int:
@@ -50,6 +54,9 @@ def plan(source: Source, rank: int, budget: int, threads: int, masked: bool = Fa
 
     least = min(rank + 2, max(2, round(CORE_ENTRIES ** (1 / len(shape)))))
     readers, entries = threads * (2 if source.waits else 1), BLOCK_BYTES // size
+    if card:  # blocks that need no pinned buffer can be larger still
+        most = arrays.CARD_BYTES * (1 if home(source.data) == "cpu" else 4) // size
+        readers, entries = lanes(source, threads), min(most, max(source.size // 32, entries))
     room = min((budget - compiled * COMPILER_BYTES) // 2, budget - for_rest(least, readers))
     while for_blocks(source.block(entries), readers) > room:
         if entries * size > 4 * LEAST_BLOCK_BYTES or (readers == 1 and entries * size > LEAST_BLOCK_BYTES):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..machine.arrays import host, namespace
 from ..machine.threads import spans
 from ..solvers.driver import Job
 from .checkpoint import Journal, Sums, digest, fingerprint
@@ -21,6 +22,7 @@ Term = tuple[str, slice | None, Any]
 Work = Callable[[np.ndarray, Box], Iterable[Term]]
 
 TASK_ENTRIES = 1 << 24  # a thread adds up this many entries' terms before it hands them in
+CARD_TASK_ENTRIES = 1 << 32
 TASKS_BETWEEN_VOTES = 16  # under MPI, on stopping and saving
 
 
@@ -58,6 +60,10 @@ class Scanner:
     def passes_left(self) -> float:
         return self.limit - self.passes
 
+    def place(self, matrices: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """Arrays that a pass's work needs, where its blocks will be."""
+        return list(map(self.job.card.xp.asarray, matrices) if self.job.card else matrices)
+
     def read(self, box: Box) -> np.ndarray:
         """One small box, outside any pass."""
         self._entries += math.prod(extent(box))
@@ -72,7 +78,8 @@ class Scanner:
         region: Box | None = None,
     ) -> Sums:
         """Sum ``work`` over the blocks of ``region``. ``inputs`` are the arrays that the sums depend on."""
-        grid = Grid(region or self.source.everything, self.plan.block, self.source.modes)
+        block = self.source.block(math.prod(self.plan.block), region) if region else self.plan.block
+        grid = Grid(region or self.source.everything, block, self.source.modes)
         if self._entries + grid.entries > self.limit * self.source.size:
             raise Stopped("passes")
         sums = {key: np.zeros(shape) for key, shape in shapes.items()}
@@ -95,22 +102,28 @@ class Scanner:
         return {key: self.job.layout.sum(total) for key, total in sums.items()}
 
     def _gather(self, name: str, work: Work, grid: Grid, sums: Sums, done: int, save: Callable[[int], None]) -> None:
-        layout, readers = self.job.layout, self.plan.readers
-        per_task = max(min(TASK_ENTRIES // math.prod(self.plan.block), grid.count // 64), 1)
-        tasks = [range(done + part.start, done + part.stop) for part in spans(grid.count - done, per_task)]
+        layout, readers, card = self.job.layout, self.plan.readers, self.job.card
+        per_task = (CARD_TASK_ENTRIES if card else TASK_ENTRIES) // math.prod(self.plan.block)
+        tasks = [
+            range(done + part.start, done + part.stop)
+            for part in spans(grid.count - done, min(per_task, grid.count // 64))
+        ]
+        if card:
+            card.settle()
 
         def run(blocks: range) -> list[Term]:
             terms: dict[Any, Term] = {}
-            for box in map(grid.box, blocks):
-                block = self.source.read(box)
-                with np.errstate(all="ignore"):  # the sums tell of NaN and overflow
-                    for key, rows, amount in work(block if self.scale == 1 else block / self.scale, box):
-                        if (place := (key, rows and rows.start)) in terms:
-                            np.add(terms[place][2], amount, out=terms[place][2])
-                        else:
-                            terms[place] = key, rows, np.array(amount, np.float64)
-                del block
-            return list(terms.values())
+            with card.lane() if card else contextlib.nullcontext() as lane:
+                for box in map(grid.box, blocks):
+                    block = lane.read(self.source, box) if lane else self.source.read(box)
+                    with np.errstate(all="ignore"):  # the sums tell of NaN and overflow
+                        for key, rows, amount in work(block if self.scale == 1 else block / self.scale, box):
+                            if (place := (key, rows and rows.start)) in terms:
+                                np.add(terms[place][2], amount, out=terms[place][2])
+                            else:
+                                terms[place] = key, rows, namespace(amount).array(amount, np.float64)
+                    del block
+                return [(key, rows, host(total)) for key, rows, total in terms.values()]
 
         began, first, label = time.monotonic(), done, f"pass {math.floor(self.passes) + 1} ({name})"
         rounds = spans(len(tasks), 1 if layout.size == 1 else TASKS_BETWEEN_VOTES * layout.size)

@@ -15,7 +15,9 @@ import numpy as np
 from .. import checks
 from ..dense.engine import as_floats, storage_order
 from ..machine import memory
+from ..machine.arrays import adopt, host, is_array, on_card
 from ..machine.threads import spans
+from ..tree import inverse
 
 Box = tuple[slice, ...]
 
@@ -79,9 +81,7 @@ class Source:
         self.everything: Box = tuple(slice(0, length) for length in self.shape)
         #: The modes, from the slowest in storage to the fastest.
         self.modes = (
-            storage_order(data)
-            if isinstance(data, np.ndarray)
-            else getattr(data, "storage_order", tuple(range(len(self.shape))))
+            storage_order(data) if is_array(data) else getattr(data, "storage_order", tuple(range(len(self.shape))))
         )
         #: The least that the source reads or computes at once.
         self.chunks = _chunks(data, self.shape)
@@ -97,15 +97,21 @@ class Source:
         self.waits = self.mapped or math.prod(self.chunks) > 1
 
     def read(self, box: Box) -> np.ndarray:
-        """One box as floats, with NaN where cells are masked. The caller must not change it."""
+        """One box as floats on the host, with NaN where cells are masked. The caller must not change it."""
+        return np.asarray(host(self.fetch(box)), self.dtype)
+
+    def fetch(self, box: Box) -> np.ndarray:
+        """The same, but a block that the source has on a card is returned as it is."""
         try:
             with self._lock:
-                block = self.data[box] if self._mapping is None else self._copy_mapped(box)
+                block = adopt(self.data[box]) if self._mapping is None else self._copy_mapped(box)
             if hasattr(block, "compute") and hasattr(block, "dask"):
                 block = block.compute(scheduler="synchronous")
             for fill in self._fills:
                 block = np.ma.masked_equal(block, fill)
-            block = np.asarray(as_floats(block, self.dtype), self.dtype)
+            block = block if on_card(block) else np.asarray(as_floats(block, self.dtype), self.dtype)
+        except MemoryError:
+            raise
         except Exception as error:
             raise ReadError(f"could not read block {describe(box)}: {type(error).__name__}: {error}") from error
         if block.shape != extent(box):
@@ -119,16 +125,16 @@ class Source:
         ).get("source")
         return os.stat(name).st_mtime_ns if name and os.path.isfile(name) else None
 
-    def block(self, entries: int) -> tuple[int, ...]:
-        """Whole chunks, as many as make about ``entries``, along the fastest modes first."""
-        block = list(self.chunks)
+    def block(self, entries: int, region: Box | None = None) -> tuple[int, ...]:
+        """Whole chunks, as many as make about ``entries`` of a region, along the fastest modes first."""
+        block, shape = list(self.chunks), extent(region or self.everything)
         for place, mode in enumerate(reversed(self.modes)):
             chunk, room = block[mode], entries // math.prod(block)
             if place == 0 and not self.waits:
                 room = min(room, math.isqrt(entries) * 2 // chunk)  # a squarer block has smaller products
-            pieces = -(-self.shape[mode] // (max(room, 1) * chunk))
-            block[mode] = min(-(-self.shape[mode] // (pieces * chunk)) * chunk, self.shape[mode])
-        return tuple(block)
+            pieces = -(-shape[mode] // (max(room, 1) * chunk))
+            block[mode] = min(-(-shape[mode] // (pieces * chunk)) * chunk, self.shape[mode])
+        return tuple(n if n < needed else length for n, needed, length in zip(block, shape, self.shape))
 
     def boxes(self, block: Sequence[int]) -> Iterator[Box]:
         grid = Grid(self.everything, block, self.modes)
@@ -150,7 +156,7 @@ class Source:
     def whole(self) -> np.ndarray:
         """A copy of all of it, read in blocks so that the library's temporaries stay small."""
         memory.require(self.size * self.dtype.itemsize, memory.total(), "reading the whole tensor")
-        array = np.empty([self.shape[mode] for mode in self.modes], self.dtype).transpose(np.argsort(self.modes))
+        array = np.empty([self.shape[mode] for mode in self.modes], self.dtype).transpose(inverse(self.modes))
         for box in self.boxes(self.block(min(SLAB_ENTRIES, max(self.size // 32, 1 << 16)))):
             array[box] = self.read(box)
         return array
@@ -159,7 +165,7 @@ class Source:
         view = self.data[box].transpose(self.modes)
         block = np.empty(view.shape, self.dtype)
         self._copy_and_release(view, block)
-        return block.transpose(np.argsort(self.modes))
+        return block.transpose(inverse(self.modes))
 
     def _copy_and_release(self, view: np.ndarray, target: np.ndarray) -> None:
         """Mapped pages count as resident until they are given back, so take a few at a time."""

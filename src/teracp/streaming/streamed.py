@@ -28,7 +28,7 @@ ALS_TOL = 1e-4
 
 
 def solve(source: Source, method: Streamed, job: Job) -> Outcome:
-    layout = plan(source, job.rank, job.memory, job.threads.count)
+    layout = plan(source, job.rank, job.memory, job.threads.count, job.card)
     problem = StreamedProblem(Scanner(source, job.layout.agree(layout), job, method, method.passes or math.inf))
     fit = _Fit(problem, job)
     with job.monitor.phase("stream"):
@@ -189,7 +189,7 @@ class _Fit:
         problem = self.problem
         job = dataclasses.replace(self.job, tol=ALS_TOL if self.job.tol is None else self.job.tol)
         if problem.known is not None:
-            needed = plan(problem.source, job.rank, job.memory, job.threads.count, masked=True)
+            needed = plan(problem.source, job.rank, job.memory, job.threads.count, job.card, masked=True)
             memory.require(needed.memory, job.memory, "streaming with missing cells")
             self.scanner.plan = self.scanner.plan._replace(readers=min(needed.readers, self.scanner.plan.readers))
         if isinstance(job.init, list):
