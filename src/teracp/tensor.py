@@ -143,17 +143,29 @@ def _canonical(
         coords = take(coords, order, index_dtype(max(shape)), threads)
         values = take(values, order, dtype, threads)
     del order
-    heads = run_heads(list(coords.T))
-    if not heads.all():
-        with np.errstate(over="ignore", invalid="ignore"):
-            values = np.add.reduceat(values, np.flatnonzero(heads), dtype=np.float64).astype(dtype)
-        coords = coords[heads]
+    # Sum repeats and drop zeros in place, a stretch of whole runs at a time.
+    heads, kept, start = np.append(run_heads(list(coords.T)), True), 0, 0
+    while start < len(values):
+        stop = min(start + STEP, len(values))
+        stop += int(heads[stop:].argmax())
+        cells, sums = coords[start:stop], values[start:stop]
+        if not heads[start:stop].all():
+            firsts = np.flatnonzero(heads[start:stop])
+            with np.errstate(over="ignore", invalid="ignore"):
+                cells, sums = cells.take(firsts, axis=0), np.add.reduceat(sums, firsts, dtype=np.float64).astype(dtype)
+        _check_finite(cells, sums)
+        if absent == "zero" and not sums.all():
+            cells, sums = cells[sums != 0], sums[sums != 0]
+        if kept + len(sums) < stop:
+            coords[kept : kept + len(sums)], values[kept : kept + len(sums)] = cells, sums
+        kept, start = kept + len(sums), stop
+    return (coords[:kept].copy(), values[:kept].copy()) if 2 * kept < len(values) else (coords[:kept], values[:kept])
+
+
+def _check_finite(coords: np.ndarray, values: np.ndarray) -> None:
     if not np.isfinite(values).all():
         entry = np.argmin(np.isfinite(values))
         cell = tuple(coords[entry].tolist())
         if np.isnan(values[entry]):
             raise ValueError(f"the value at {cell} is NaN: unknown cells need absent='missing'")
         raise ValueError(f"the value at {cell} is infinite")
-    if absent == "zero" and not values.all():
-        coords, values = coords[values != 0], values[values != 0]
-    return coords, values

@@ -184,7 +184,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 from cupyx.jit import _compile, _cuda_types as types
 from teracp.gpu import kernels
 own = cupy.__path__[0] + "/_core/include"
-folders = [own, *(f"{own}/cupy/_cccl/{part}" for part in ("libcudacxx", "thrust")), find_nvidia_header_directory("cudart")]
+folders = [own, f"{own}/cupy/_cccl/libcudacxx", f"{own}/cupy/_cccl/thrust", find_nvidia_header_directory("cudart")]
 options = ProgramOptions(
     arch="sm_90", std="c++17", include_path=folders, define_macro="CUPY_JIT_MODE",
     device_as_default_execution_space=True

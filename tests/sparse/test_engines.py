@@ -107,6 +107,18 @@ def test_sorting_is_lexicographic_and_stable(lengths, count):
         assert np.array_equal(sort_order(columns, lengths, pool), np.lexsort(columns[::-1]))
 
 
+@given(st.sampled_from([0, 3, 500]), st.sampled_from([2, 9]), st.sampled_from(["zero", "missing"]), st.integers(1, 40))
+def test_repeats_are_summed_across_stretches(count, length, absent, step):
+    rng, expected = np.random.default_rng(step), np.zeros((length, length))
+    coords, values = rng.integers(length, size=(count, 2)), rng.integers(-1, 2, size=count)
+    np.add.at(expected, tuple(coords.T), values)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("teracp.tensor.STEP", step)
+        X = teracp.SparseTensor(coords, values, expected.shape, absent=absent)
+    assert np.array_equal(X.coords, np.argwhere(expected) if absent == "zero" else np.unique(coords, axis=0))
+    assert np.array_equal(X.values, expected[tuple(X.coords.T)])
+
+
 def test_a_heavy_row_is_shared_out():
     tasks = tree_engine.schedule(np.array([0, 10, 2_000_010, 2_000_020]), 1000, threads=8)
     assert sum(task.end - task.begin for task in tasks) == 2_000_020

@@ -9,6 +9,7 @@ the ``__pycache__`` folders.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -47,9 +48,17 @@ class Vector(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
+    """An array of equal parts, each a power of two wide: LLVM takes any other width apart lane by lane in a loop."""
+
     def __init__(self, manager: Any, vector: Vector) -> None:
         lane = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(lane, vector.width))
+        part = vector.width & -vector.width
+        super().__init__(manager, vector, ir.ArrayType(ir.VectorType(lane, part), vector.width // part))
+
+
+def _by_part(builder: Any, operation: Callable[..., Any], *vectors: Any) -> Any:
+    parts = zip(*(cgutils.unpack_tuple(builder, vector) for vector in vectors))
+    return cgutils.pack_array(builder, [operation(*operands) for operands in parts])
 
 
 def emit_pointer(context: Any, builder: Any, signature: Any, args: Any, at: int = 0) -> Any:
@@ -111,7 +120,8 @@ def splat(_: Any, like: Any, value: Any, width: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         scalar = context.cast(builder, args[1], signature.args[1], like.dtype)
-        return emit_splat(builder, scalar, width.literal_value)
+        kind = context.get_value_type(signature.return_type)
+        return cgutils.pack_array(builder, [emit_splat(builder, scalar, kind.element.count)] * kind.count)
 
     return Vector(like.dtype, width.literal_value)(like, value, width), emit
 
@@ -119,8 +129,8 @@ def splat(_: Any, like: Any, value: Any, width: Any) -> Any:
 @intrinsic
 def positive_part(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zero = args[0].type(None)
-        return builder.select(builder.fcmp_ordered(">", args[0], zero), args[0], zero)
+        zero = args[0].type.element(None)
+        return _by_part(builder, lambda part: builder.select(builder.fcmp_ordered(">", part, zero), part, zero), *args)
 
     return vector(vector), emit
 
@@ -129,7 +139,7 @@ def _define(operators: tuple[Any, ...], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=["contract"])
+            return _by_part(builder, functools.partial(getattr(builder, instruction), flags=["contract"]), *args)
 
         return a(a, b), emit
 

@@ -126,6 +126,8 @@ class Run:
         return self.history[-1]
 
     def advance(self, steps: float = math.inf) -> Run:
+        if self.stop_reason:
+            return self
         monitor = self._job.monitor
         until = len(self.history) + steps
         while not self.stop_reason and len(self.history) < until:
@@ -139,7 +141,8 @@ class Run:
             monitor.progress.step(len(self.history), error)
             self.stop_reason = self._verdict()
         if self.stop_reason:
-            self._solver.close()  # frees its engine
+            self.factors = [factor.copy() for factor in self.factors]  # they may be views of all the engine's memory
+            self._solver.close()
         return self
 
     def _verdict(self) -> str:

@@ -32,7 +32,7 @@ class RowFormat(NamedTuple):
         if rank <= line // 2:
             return cls(line // 2, 1, dtype)
         lines = -(-rank // line)
-        tiles = -(-lines // 8)
+        tiles = -(-lines // 13)  # a sum and a term of that many lines fit in the registers of AVX-512
         return cls(-(-lines // tiles) * line, tiles, dtype)
 
     @property
@@ -46,7 +46,7 @@ class RowFormat(NamedTuple):
 
     def ahead(self, gathers: int) -> int:
         """How many entries ahead to prefetch, so that about 160 cache lines are on their way."""
-        return int(np.clip(160 * 64 // (self.width * self.dtype.itemsize * gathers), 4, 48))
+        return int(np.clip(160 * 64 // (self.width * self.dtype.itemsize * gathers), 8, 48))
 
 
 @dataclass(eq=False)
@@ -58,6 +58,7 @@ class Cells:
     shape: tuple[int, ...]
     built: dict[Any, Any] = field(default_factory=dict)
     counts: dict[frozenset[int], int] = field(default_factory=dict)
+    popularity: dict[tuple[int, int], float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -80,6 +81,16 @@ class Cells:
             estimate = len(self) if full else min(self._estimate(modes, threads), cells)
             self.counts[key] = len(self) if estimate > SATURATED * len(self) else estimate
         return self.counts[key]
+
+    def popular(self, mode: int, rows: int) -> float:
+        """About the share of the entries in a mode's ``rows`` heaviest rows: one sample picks, and another counts."""
+        if (mode, rows) not in self.popularity and len(self) > STEP:
+            picking, counting = self.coords[np.random.default_rng(0).integers(len(self), size=(2, 1 << 13)), mode]
+            ids, counts = np.unique(picking, return_counts=True)
+            self.popularity[mode, rows] = float(
+                np.isin(counting, ids[np.argsort(-counts, kind="stable")[:rows]]).mean()
+            )
+        return self.popularity.get((mode, rows), 0.0)
 
     def _estimate(self, modes: tuple[int, ...], threads: Threads) -> int:
         """The least of n uniform hashes is about 1/n. Over 4096 buckets that is good to 2%."""

@@ -25,8 +25,10 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
 
     This one kernel is the COO scheme and every edge of a dimension tree. It does entries ``begin`` to
     ``end`` of rows ``first`` to ``last``, and writes row ``first`` at ``out[0]``. Arguments that are
-    None are compiled away: ``values`` (all ones), ``via`` (the entries' order, if not as stored) and
-    ``skip`` (a column of ``index`` that is not gathered). ``gathers`` is 0 for a run-time count.
+    None are compiled away: ``starts`` (a row for each entry), ``values`` (all ones), ``via`` (the entries'
+    order, if not as stored) and ``skip`` (a column of ``index`` that is not gathered). Below the root of a
+    tree, the product also takes ``arena[parent + parents[e]]``, or without ``parents``, ``arena[parent + e]``.
+    ``gathers`` is 0 for a run-time count.
     """
 
     @kernel
@@ -35,11 +37,13 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
         last: int,
         begin: int,
         end: int,
-        starts: np.ndarray,
+        starts: np.ndarray | None,
         via: np.ndarray | None,
         index: np.ndarray,
         skip: int | None,
         values: np.ndarray | None,
+        parents: np.ndarray | None,
+        parent: int | None,
         bases: np.ndarray,
         arena: np.ndarray,
         out: np.ndarray,
@@ -48,9 +52,12 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
         stride = arena.shape[1] if tiled else width
         columns = count if skip is None else count + 1
         for row in range(first, last):
+            low, high = row, row + 1
+            if starts is not None:
+                low, high = max(starts[unsigned(row)], begin), min(starts[unsigned(row + 1)], end)
             for tile in range(0, stride, width):
                 total = splat(arena, 0, width)
-                for place in range(max(starts[unsigned(row)], begin), min(starts[unsigned(row + 1)], end)):
+                for place in range(low, high):
                     entry, coming = place, min(place + ahead, end - 1)
                     if via is not None:
                         entry, coming = signed(via[unsigned(entry)]), signed(via[unsigned(coming)])
@@ -64,6 +71,11 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
                         base = bases[unsigned(k)] * stride + tile
                         prefetch(arena, base + signed(index[unsigned(coming * columns + column)]) * stride, width)
                         term *= load(arena, base + signed(index[unsigned(entry * columns + column)]) * stride, width)
+                    if parent is not None:
+                        if parents is not None:
+                            entry, coming = signed(parents[unsigned(entry)]), signed(parents[unsigned(coming)])
+                        prefetch(arena, (parent + coming) * stride + tile, width)
+                        term *= load(arena, (parent + entry) * stride + tile, width)
                     total += term
                 store(out, (row - first) * stride + tile, total)
 

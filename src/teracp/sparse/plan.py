@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..machine import memory
+from ..machine.arrays import CACHE_BYTES
 from ..machine.threads import Threads, shares
 from ..tree import Node, flat
 from .cells import Cells, RowFormat
@@ -98,11 +99,16 @@ class _Trees:
     def _rows(self, group: Modes) -> int:
         return math.prod(self.shape[mode] for mode in group)
 
-    def _gather(self, tables: Sequence[int]) -> float:
+    def _hot(self, group: Modes) -> float:
+        """The share of the gathers from a table that go to rows popular enough to stay in a core's cache."""
+        return 0.0
+
+    def _gather(self, tables: Sequence[int], hot: Sequence[float] = (0.0,)) -> float:
         """One row from each of some tables with these numbers of rows. The large ones compete for cache."""
         sizes = np.array(tables, float) * self.row.size + 1
         sizes = np.where(sizes > 1e6, sizes.sum(), sizes)
-        return self.lines * float(np.interp(np.log2(sizes), _WORKING_SET, _PER_LINE).sum())
+        cold = np.interp(np.log2(sizes), _WORKING_SET, _PER_LINE)
+        return self.lines * float((cold - (cold - _PER_LINE[1]).clip(min=0) * hot).sum())
 
     def _edge(self, parent: Modes, child: Modes) -> tuple[float, Edge]:
         entries, root = self._count(parent), len(parent) == self.order
@@ -111,7 +117,8 @@ class _Trees:
         def cost(groups: list[Modes]) -> float:
             tables = [self._rows(group) for group in groups]
             building = sum(CALL + 2 * self.row.stride * n for n, group in zip(tables, groups) if len(group) > 1)
-            return entries * (0.4 + self._gather(tables) + (0 if root else self._gather([entries]))) + building
+            gathers = self._gather(tables, [self._hot(group) for group in groups])
+            return entries * (0.4 + gathers + (0 if root else self._gather([entries]))) + building
 
         groups: list[Modes] = [(mode,) for mode in parent if mode not in child]
         while len(groups) > 1:
@@ -148,21 +155,27 @@ class _Planner(_Trees):
         # The factors: at work, as a start or an earlier best, and in the model.
         self.common = sum(cells.shape) * (row.size + 2 * 8 * row.stride + 24) + SCRATCH * threads.count
 
+    def _hot(self, group: Modes) -> float:
+        rows = CACHE_BYTES // self.row.size
+        return self.cells.popular(group[0], rows) if len(group) == 1 and self._rows(group) > 2 * rows else 0.0
+
     def tree(self, tree: Node) -> SparsePlan:
         cost, size, buffers, edges = 0.0, 0, dict[int, int](), []
         for parent, child, depth in tree.edges():
             price, edge = self.edge(parent.modes, child.modes)
             entries, tables = self._count(parent.modes), [self._rows(group) for group in edge.groups]
-            cost, tables = cost + price, tables + [entries] * bool(depth)
-            per_entry = len(tables) * (2 if max(tables) <= TABLE_ROWS else 4)
-            size += edge.copied * entries * (per_entry + (0 if depth else self.cells.copy_dtype.itemsize))
+            cost, per_entry = cost + price, len(tables) * (2 if max(tables) <= TABLE_ROWS else 4)
+            size += (
+                edge.copied * entries * (per_entry + (4 * edge.merging if depth else self.cells.copy_dtype.itemsize))
+            )
             size += sum(self._rows(group) for group in edge.groups if len(group) > 1) * self.row.size
             if child.children:
-                size += 8 * self._count(child.modes)
+                size += 8 * self._count(child.modes) * edge.merging
                 buffers[depth] = max(buffers.get(depth, 0), self._count(child.modes))
             edges.append((child.modes, edge))
         building = len(self.cells) * 4 + buffers.get(0, 0) * 4 * self.order + 8 * len(self.cells) * bool(buffers)
-        size += max(sum(buffers.values()) * self.row.size, building)
+        # The error of a float32 fit is measured by a second engine, in float64.
+        size += max(sum(buffers.values()) * self.row.size * (3 if self.row.dtype.itemsize == 4 else 1), building)
         return SparsePlan("tree", tree, tuple(edges), (), cost, self.common + size)
 
     def coo(self) -> SparsePlan:

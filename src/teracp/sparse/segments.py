@@ -19,11 +19,12 @@ from .sorting import STEP, group, index_dtype, take
 class Segments(NamedTuple):
     """The arguments of ``kernels.gather_sum`` that depend on the tensor alone."""
 
-    starts: np.ndarray
+    starts: np.ndarray | None
     via: np.ndarray | None
     indices: np.ndarray
     skip: int | None
     values: np.ndarray | None
+    parents: np.ndarray | None
 
 
 def build(cells: Cells, plan: SparsePlan, threads: Threads) -> dict[Modes, Segments]:
@@ -40,17 +41,36 @@ def build(cells: Cells, plan: SparsePlan, threads: Threads) -> dict[Modes, Segme
             presorted = values is not None and kept == list(range(len(kept)))
             order, starts = _arrange(tuples, kept, lengths, edge.merging, presorted, threads)
             if edge.copied:
-                index = _pack(tuples, order, columns, edge, cells.shape, values is None, threads)
+                index = _pack(tuples, order, columns, edge, cells.shape, threads)
                 copy = None if values is None else _reorder(values, order, cells.copy_dtype, threads)
-                built[child.modes] = Segments(starts, None, index.reshape(-1), None, copy)
+                built[child.modes] = Segments(
+                    starts, None, index.reshape(-1), None, copy, order if values is None else None
+                )
             else:
-                built[child.modes] = Segments(starts, order, tuples.reshape(-1), kept[0], values)
+                built[child.modes] = Segments(starts, order, tuples.reshape(-1), kept[0], values, None)
             if child.children:
-                heads = starts[:-1] if order is None else order[starts[:-1]]
-                descend(child, (take(tuples, heads, tuples.dtype) if edge.merging else tuples).take(kept, axis=1))
+                heads = None if starts is None else starts[:-1] if order is None else order[starts[:-1]]
+                descend(child, _select(tuples, heads, kept, lengths, threads))
 
     descend(plan.tree, cells.coords)
     return built
+
+
+def _select(
+    tuples: np.ndarray, rows: np.ndarray | None, columns: list[int], lengths: list[int], threads: Threads
+) -> np.ndarray:
+    """Some rows, or all, in some columns."""
+    chosen = np.empty((len(tuples if rows is None else rows), len(columns)), _narrowest(max(lengths)))
+
+    def fill(part: slice) -> None:
+        chosen[part] = (tuples[part] if rows is None else tuples.take(rows[part], axis=0))[:, columns]
+
+    threads.map(fill, spans(len(chosen), STEP // 4))
+    return chosen
+
+
+def _narrowest(rows: int) -> type[np.integer]:
+    return np.uint16 if rows <= TABLE_ROWS else index_dtype(rows)
 
 
 def _reorder(values: np.ndarray, order: np.ndarray | None, dtype: np.dtype, threads: Threads) -> np.ndarray:
@@ -59,7 +79,7 @@ def _reorder(values: np.ndarray, order: np.ndarray | None, dtype: np.dtype, thre
 
 def _linear(tuples: np.ndarray, columns: Sequence[int], lengths: Sequence[int]) -> np.ndarray:
     """The row of each tuple in the Khatri-Rao product of some modes."""
-    keys = tuples[:, columns[0]]
+    keys = tuples[:, columns[0]].astype(np.promote_types(tuples.dtype, np.int32), copy=False)
     for column, length in zip(columns[1:], lengths[1:]):
         keys = keys * length + tuples[:, column]
     return keys
@@ -67,13 +87,14 @@ def _linear(tuples: np.ndarray, columns: Sequence[int], lengths: Sequence[int]) 
 
 def _arrange(
     tuples: np.ndarray, kept: list[int], lengths: list[int], merging: bool, presorted: bool, threads: Threads
-) -> tuple[np.ndarray | None, np.ndarray]:
+) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The entries' order (None if as they are), and where each row of the child starts in it.
 
-    A leaf has a row for every index, and an inner node one for each tuple that occurs.
+    A leaf has a row for every index, and an inner node one for each tuple that occurs or, without
+    ``merging``, for each entry.
     """
     if not merging:
-        return None, np.arange(len(tuples) + 1)
+        return None, None
     cells = math.prod(lengths)
     if len(kept) > 1 and cells > min(max(len(tuples), STEP), 2**31 - 1):
         return group([tuples[:, column] for column in kept], lengths)
@@ -108,19 +129,16 @@ def _pack(
     columns: dict[int, int],
     edge: Edge,
     shape: Sequence[int],
-    with_parent: bool,
     threads: Threads,
 ) -> np.ndarray:
-    """For each entry in order: the row to gather from each table and, last, from the parent's value."""
-    tables = [math.prod(shape[mode] for mode in modes) for modes in edge.groups] + [len(tuples)] * with_parent
-    index = np.empty((len(tuples), len(tables)), np.uint16 if max(tables) <= TABLE_ROWS else index_dtype(max(tables)))
+    """For each entry in order: the row to gather from each table."""
+    tables = [math.prod(shape[mode] for mode in modes) for modes in edge.groups]
+    index = np.empty((len(tuples), len(tables)), _narrowest(max(tables)))
 
     def fill(part: slice) -> None:
         chosen = tuples[part] if order is None else tuples.take(order[part], axis=0)
         for place, modes in enumerate(edge.groups):
             index[part, place] = _linear(chosen, [columns[mode] for mode in modes], [shape[mode] for mode in modes])
-        if with_parent:
-            index[part, -1] = np.arange(part.start, part.stop) if order is None else order[part]
 
     threads.map(fill, spans(len(tuples), STEP // 4))
     return index

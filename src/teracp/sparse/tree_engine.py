@@ -56,32 +56,37 @@ class TreeEngine:
         self, factors: Factors, plan: SparsePlan, segments: dict[Modes, Segments], row: RowFormat, threads: Threads
     ) -> None:
         self._segments, self._row, self._threads = segments, row, threads
-        groups = {modes: edge.groups for modes, edge in plan.edges}
+        self._groups = groups = {modes: edge.groups for modes, edge in plan.edges}
         self._merged = {group for edge in groups.values() for group in edge if len(group) > 1}
         sizes: dict[Hashable, int] = {g: math.prod(len(factors[mode]) for mode in g) for g in sorted(self._merged)}
         # One buffer per depth: only one root-to-leaf path of values is alive.
         self._depth = {child.modes: depth + 1 for _, child, depth in plan.tree.edges() if child.children}
         for modes, depth in self._depth.items():
-            sizes[depth] = max(sizes.get(depth, 0), len(segments[modes].starts) - 1)
+            sizes[depth] = max(sizes.get(depth, 0), self._rows(modes))
         self._arena = Arena(factors, row, sizes)
         self.factors = self._arena.factors
         self._stale = set(self._merged)
         self._traversal = Traversal([plan.tree] * len(factors))
         self._block = max(CACHE_BYTES // row.size, 1024)
-        self._edges = {
-            child.modes: self._bind(child.modes, [*groups[child.modes], *([depth] if depth else [])])
-            for _, child, depth in plan.tree.edges()
-        }
+        self._edges = {child.modes: self._bind(child.modes, depth) for _, child, depth in plan.tree.edges()}
 
-    def _bind(self, modes: Modes, regions: list[Any]) -> tuple[Callable[..., None], list[Task], set[Modes]]:
+    def _rows(self, modes: Modes) -> int:
+        starts, _, indices, *_ = self._segments[modes]
+        return len(indices) // len(self._groups[modes]) if starts is None else len(starts) - 1
+
+    def _bind(self, modes: Modes, depth: int) -> tuple[Callable[..., None], list[Task], set[Modes]]:
         """An edge's kernel with all but the task and the output filled in, its tasks, and its tables."""
-        row, segments, rows = self._row, self._segments[modes], self._arena.rows
-        unrolled = len(regions) if len(regions) <= kernels.UNROLLED else 0
-        kernel = kernels.gather_sum(row.width, row.tiles > 1, unrolled, row.ahead(unrolled or 12))
-        bases = np.array([self._arena.base[region] for region in regions])
-        most_rows = self._block if len(modes) == 1 else len(segments.starts)
-        tasks = schedule(segments.starts, most_rows, self._threads.count)
-        return (lambda task, out: kernel(*task[:4], *segments, bases, rows, out), tasks, self._merged & set(regions))
+        row, segments, rows, groups = self._row, self._segments[modes], self._arena.rows, self._groups[modes]
+        unrolled = len(groups) if len(groups) <= kernels.UNROLLED else 0
+        kernel = kernels.gather_sum(row.width, row.tiles > 1, unrolled, row.ahead((unrolled or 12) + bool(depth)))
+        bases, parent = np.array([self._arena.base[group] for group in groups]), self._arena.base.get(depth)
+        starts = np.arange(self._rows(modes) + 1) if segments.starts is None else segments.starts
+        tasks = schedule(starts, self._block if len(modes) == 1 else len(starts), self._threads.count)
+        return (
+            lambda task, out: kernel(*task[:4], *segments, parent, bases, rows, out),
+            tasks,
+            self._merged & set(groups),
+        )
 
     def changed(self, mode: int) -> None:
         self._traversal.changed(mode)
