@@ -112,7 +112,7 @@ def answers(arguments):
         for peer, seconds, reached, count in peers_to(level, X, rank, 15):
             row("", peer, against(ours, seconds), f"{reached:.6f}", count)
         if rank == 20:
-            times, errors = np.array(model.info.times), np.array(model.info.history)
+            times, errors = np.transpose([*model.info.lead_in, *zip(model.info.times, model.info.history)])
             sooner = min(
                 seconds / times[np.argmax(errors <= e)] if errors.min() <= e else 0 for seconds, e in curve[1:]
             )

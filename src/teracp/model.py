@@ -39,6 +39,8 @@ class FitInfo:
     engine: str
     seconds: dict[str, float]  #: by phase
     norm: float  #: of the known cells
+    #: Seconds and relative error after each iteration on a compressed copy, before those on the data.
+    lead_in: list[list[float]] = field(default_factory=list)
     seed: int = 0
     device: str = "cpu"
     starts: int = 1

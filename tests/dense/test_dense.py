@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import teracp
-from teracp.dense import products
+from teracp.dense import products, strategy
 from teracp.dense.engine import DenseProblem, Stored
 from teracp.dense.plan import Planner, plan
 from teracp.dense.products import Products
@@ -130,6 +130,14 @@ def test_the_tensor_is_not_copied(order, options):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
+
+
+def test_errors_on_the_compressed_copy_are_those_on_the_data(monkeypatch):
+    X, starts, solve = teracp.gallery.planted((40, 50, 60), 3, noise=0.5)[...], [], strategy.solve_compressed
+    monkeypatch.setattr(strategy, "solve_compressed", lambda *given: starts.append(solve(*given)) or starts[0])
+    info = teracp.cp(X, 3).info
+    seconds, error = info.lead_in[-1]
+    assert error == pytest.approx(reference.true_error(X, (np.ones(3), starts[0][0]))) and seconds < info.times[0]
 
 
 def test_a_strided_view():

@@ -105,7 +105,7 @@ def print_json(fields: dict[str, Any]) -> None:
 
 def model_fields(model: CPModel) -> dict[str, Any]:
     info = {
-        key: value for key, value in vars(model.info).items() if value is not None and key not in ("history", "times")
+        key: value for key, value in vars(model.info).items() if value is not None and key not in ("history", "times", "lead_in")
     }
     own = {"shape": model.shape, "modes": model.modes, "rank": model.rank, "weights": model.weights.tolist()}
     return own | {"fit": model.info.fit, "iterations": model.info.iterations} | info

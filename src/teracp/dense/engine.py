@@ -109,7 +109,7 @@ class DenseEngine:
 
     def _contract(self, factors: Factors, parent: Node, child: Node, value: np.ndarray | None) -> np.ndarray:
         problem = self._problem
-        for step in problem.plan.planner.steps(parent, child):
+        for step in problem.plan.planner.steps(parent.modes, child.modes):
             table = khatri_rao([factors[axis] for axis in step.dropped])
             if value is None:
                 table = table if problem.scale == 1 else table / problem.scale

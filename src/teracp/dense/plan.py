@@ -46,6 +46,7 @@ class Planner:
         self.shape, self.rank = shape, rank
         self.edge = functools.cache(self._edge)
         self.best = functools.cache(self._best)
+        self.steps = functools.cache(self._steps)
 
     def _size(self, modes: Sequence[int]) -> int:
         return math.prod(self.shape[mode] for mode in modes)
@@ -70,8 +71,8 @@ class Planner:
         cost, rest = self.edge(frozenset(step.left), child)
         return self._cost(step) + cost, (step, *rest)
 
-    def steps(self, parent: Node, child: Node) -> tuple[Contraction, ...]:
-        return self.edge(frozenset(parent.modes), frozenset(child.modes))[1]
+    def _steps(self, parent: tuple[int, ...], child: tuple[int, ...]) -> tuple[Contraction, ...]:
+        return self.edge(frozenset(parent), frozenset(child))[1]
 
     def cost(self, tree: Node) -> float:
         return sum(self.edge(frozenset(p.modes), frozenset(c.modes))[0] for p, c, _ in tree.edges())
@@ -106,7 +107,7 @@ class Planner:
             self._size(step.left) + self._size(step.dropped) + (self._size(step.modes) if depth or at else 0)
             for tree in set(trees)
             for parent, child, depth in tree.edges()
-            for at, step in enumerate(self.steps(parent, child))
+            for at, step in enumerate(self.steps(parent.modes, child.modes))
         ]
         return max(sizes)
 

@@ -42,17 +42,17 @@ def solve_core(core: np.ndarray, job: Job) -> tuple[Run, list[float]]:
     return search.best_of(problem, _core_starts(problem, inner), search.fastest, inner, search.HEAT)
 
 
-def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, list[float]]:
-    """A model of full size from a compressed copy, under the job's constraints."""
+def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, Run, list[float]]:
+    """A model of full size from a compressed copy, under the job's constraints. With it, ``best_of``'s results."""
     if not job.constraints.names() and not isinstance(job.init, list):
         run, errors = solve_core(tucker.core, job)
-        return tucker.expand(run.factors), errors
+        return tucker.expand(run.factors), run, errors
     inner = search.inner_job(job, max_iter=2 * CORE_ITERATIONS)
     problem = CompressedProblem(tucker, job.rank, job)
     problem.scale = scale
     starts = (starting_point(problem, inner, number) for number in range(job.starts or 3))
     run, errors = search.best_of(problem, starts, search.accelerated_als, inner, 4 * search.HEAT)
-    return run.factors, errors
+    return run.factors, run, errors
 
 
 def solve(problem: Problem, job: Job) -> Outcome:
@@ -74,7 +74,12 @@ def solve(problem: Problem, job: Job) -> Outcome:
     with job.monitor.phase("compress"):
         tucker = compress(problem, sizes, job)
     with job.monitor.phase("core"):
-        start, errors = solve_compressed(tucker, problem.scale, job)
+        start, on_core, errors = solve_compressed(tucker, problem.scale, job)
     with job.monitor.phase("solve"):
         run = search.launch(problem, start, search.fastest, job).advance()
-    return search.outcome(problem, run, errors, "auto (compressed start)", job)
+    outcome = search.outcome(problem, run, errors, "auto (compressed start)", job)
+    if not job.constraints.names():  # the model lies within the bases, so what they leave out adds to its error
+        kept = min(float(np.vdot(tucker.core, tucker.core)) / problem.norm2, 1.0)
+        errors = np.sqrt(1 - kept + kept * np.square(on_core.history)).tolist()
+        outcome.details["lead_in"] = [list(pair) for pair in zip(on_core.times, errors)]
+    return outcome

@@ -32,9 +32,14 @@ class LeastSquares:
 
         if gram.ndim == 3:
             return solve_each
-        inverse = relax * np.linalg.inv(shifted)
+        inverses: list[np.ndarray] = []
 
         def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
+            if 2 * len(rhs) < len(gram):  # fewer rows than an inverse is worth
+                return current + relax * np.linalg.solve(shifted, (rhs - current @ gram).T).T
+            if not inverses:
+                inverses.append(relax * np.linalg.inv(shifted))
+            inverse = inverses[0]
             if len(rhs) < 1024 or on_card(rhs) or dead.any() or (inverse.diagonal() * diagonal).max() > relax * benign:
                 return current + (rhs - current @ gram) @ inverse
             new = rhs @ inverse.astype(self.dtype)  # half the work, where rows are many

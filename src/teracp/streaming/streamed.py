@@ -148,7 +148,7 @@ class _Fit:
         """A pass that compresses the data, and as many steps on that copy as it takes."""
         job, tucker = self.job, Tucker(self.problem.core(bases), bases)
         if warm is None or job.constraints.names():
-            factors, errors = solve_compressed(tucker, self.problem.scale, job)
+            factors, _, errors = solve_compressed(tucker, self.problem.scale, job)
             self.details = {"starts": len(errors), "agreeing": search.agreeing(errors, tucker.core.dtype)}
             return job.layout.agree(factors)
         inner, small = search.inner_job(job, max_iter=CORE_ITERATIONS), [b.T @ f for b, f in zip(bases, warm)]
