@@ -14,6 +14,7 @@ import numpy as np
 from . import checks, request, routing
 from .axes import Axes
 from .canonical import canonical, divergence
+from .foreign import as_tensor
 from .gpu.card import opened
 from .machine import memory as memories
 from .machine.threads import Threads
@@ -140,7 +141,7 @@ def cp(
 
 def _placed(X: Any, partition: Any, layout: Layout, monitor: Monitor) -> tuple[Any, Axes, Layout]:
     """The data that this process works on, the model's axes, and who owns which rows."""
-    data, axes = request.as_tensor(X)
+    data, axes = as_tensor(X)
     if partition is not None and (type(layout) is Layout or not isinstance(data, SparseTensor)):
         raise ValueError("partition is for a sparse tensor on MPI: pass comm, or start the command with mpiexec")
     if not isinstance(data, SparseTensor):

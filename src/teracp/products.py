@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, request
+from . import checks
 from .algebra import evaluate
 from .dense.engine import DenseProblem, Stored, as_floats
 from .dense.products import Products, around
+from .foreign import as_tensor
 from .gpu.card import Card, opened
 from .machine import memory
 from .machine.arrays import beside
@@ -45,7 +46,7 @@ def mttkrp(
     have just the rows in use, as a model's do, and then so has the result. A sparse tensor keeps its sorted copies
     from call to call. ``engine`` is as for ``ALS``, and ``device`` as for ``cp``. The result is on that device.
     """
-    data, axes = request.as_tensor(X)
+    data, axes = as_tensor(X)
     mode, scheme = axes.number(mode), ALS(engine).engine
     if isinstance(data, SparseTensor):
         cells, kept = rows_in_use(data)
@@ -78,7 +79,7 @@ def ttv(X: Any, vectors: Any, modes: int | str | Sequence[int | str]) -> Any:
     With no mode left the result is a float, and with one an array. With more it is of the same
     kind as ``X``: an array or a SparseTensor. Unlisted cells count as zero.
     """
-    data, axes = request.as_tensor(X)
+    data, axes = as_tensor(X)
     chosen = checks.mode_numbers(modes, len(axes.shape), axes.names)
     if len(chosen) == 1 and len(vectors) and np.ndim(vectors[0]) == 0:
         vectors = [vectors]

@@ -10,41 +10,8 @@ import numpy as np
 from . import checks
 from .algebra import Factors
 from .axes import Axes
-from .machine.arrays import adopt, plain
+from .machine.arrays import plain
 from .solvers.update import Constraints
-from .tensor import SparseTensor
-
-
-def as_tensor(data: Any) -> tuple[Any, Axes]:
-    """A SparseTensor, an ndarray or a lazy source, and its axes."""
-    if isinstance(data, SparseTensor):
-        return data, data.axes
-    if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
-        raise TypeError("expected a tensor, not a file name: read the file with teracp.load first")
-    if hasattr(data, "dims") and hasattr(data, "variable"):  # xarray: its variable slices without loading
-        checks.working_dtype(data.dtype)
-        labels = [data[dim].values if dim in data.coords else None for dim in data.dims]
-        return data.variable, Axes.of(checks.tensor_shape(data.shape), data.dims, labels)
-    if hasattr(data, "tocoo"):  # SciPy's and pydata's sparse arrays
-        data = data.tocoo()
-    if hasattr(data, "coords") and hasattr(data, "nnz"):
-        if getattr(data, "fill_value", 0) != 0:
-            raise ValueError(f"a sparse array's fill value must be 0, not {data.fill_value}")
-        return as_tensor(SparseTensor(np.transpose([plain(c) for c in data.coords]), data.data, data.shape))
-    if hasattr(data, "subs") and hasattr(data, "vals"):  # pyttb's sptensor
-        return as_tensor(SparseTensor(data.subs, np.ravel(data.vals), data.shape))
-    if getattr(data, "is_sparse", False):  # PyTorch's COO tensor
-        data = data.detach().coalesce()
-        return as_tensor(SparseTensor(data.indices().T, data.values(), data.shape))
-    if hasattr(data, "columns"):
-        raise TypeError("expected a tensor, not a table: make one with teracp.load(table, modes=[...])")
-    data = adopt(data)
-    if hasattr(data, "ttv"):  # pyttb's tensor
-        data = data.data
-    elif not all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__")):
-        data = np.asarray(data)
-    checks.working_dtype(data.dtype)
-    return data, Axes.of(checks.tensor_shape(data.shape))
 
 
 def constraints(nonneg: Any, ridge: Any, fixed: Any, axes: Axes) -> Constraints:

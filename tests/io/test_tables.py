@@ -61,6 +61,28 @@ def test_frames_parquet_and_zip(tmp_path):
         assert contents(teracp.load(source, **NAMED)) == EXPECTED
 
 
+def test_every_kind_of_frame_keeps_ids_and_local_times(tmp_path):
+    import polars
+
+    when = pd.to_datetime(["2024-01-01 03:00"] * 3).tz_localize("Asia/Tokyo")
+    frame = pd.DataFrame({"id": pd.array([2**60, 2**60 + 1, None]), "small": [1, 2, np.nan], "when": when})
+    other = polars.from_pandas(frame)
+    other.write_parquet(tmp_path / "t.parquet")
+    for source in (frame, other, other.lazy(), other.to_arrow(), tmp_path / "t.parquet"):
+        with pytest.warns(UserWarning, match="blank label"):
+            labels, _ = contents(teracp.load(source, modes=["id", "small", "when:day"]))
+        assert labels == [["", str(2**60), str(2**60 + 1)], ["", "1", "2"], ["2024-01-01"]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_labels_that_differ_in_case_are_pointed_out(load):
+    text = "a,b\nTea,x\nTEA,x\nmilk,x\n"
+    with pytest.warns(UserWarning, match="a has both 'Tea' and 'TEA'"):
+        assert load(text, modes=["a", "b"]).shape == (3, 1)
+    assert load(text, modes=["a", "b"], ignore_case=False).shape == (3, 1)
+    assert contents(load(text, modes=["a", "b"], ignore_case=True)) == ([["Tea", "milk"], ["x"]], [[2], [1]])
+
+
 def test_counts_means_and_logs(load):
     assert load(CLEAN, modes=["shop", "item"]).values.tolist() == [2, 1, 1]
     assert load(CLEAN, **NAMED, aggregate="mean").values.tolist() == [625.625, 1.5, 2]

@@ -62,6 +62,8 @@ def test_damage_gives_a_clean_error_or_a_tensor(tmp_path, ending, place, byte, t
         "\ufeff# note\r\n\r\n1\t2   1 15e-1 # more\r\n  2 1 3 -2",
         "// note\n% note\nsptensor\n3 \n2 2 3 \n2\n0 1 0 1.5\n1 0 2 -2\n\n",
         "SPTENSOR indices-start-at-zero\n3\n2 2 3\n2\n0 1 0 1.5\n1 0 2 -2\n",
+        "# a, b\n1,2,1,1.5\n2, 1, 3, -2\n",
+        "1;2;1;1.5\n2;1;3;-2\n",
         "3\n2 2 3\n1 2 1 1.5\n2 1 3 -2\n",
         "1.0e+00 2.0e+00 1.0e+00 1.5\r2 1 3 -1\r2 1 3 -1\r",
     ],
@@ -109,6 +111,7 @@ def test_huge_ids_stay_exact(tmp_path):
         ("1 1 1 1\n\n# c\n1 x 1 1\n", "line 4"),
         ("1 1 1 1\n" * 600_000 + "1 1 1\n", "line 600001"),
         ("1 1 1 1\n1 1.5 1 1\n", "line 2"),
+        ("1 1 1,234,567\n", "line 1"),
         ("1 1 1 1\n1 -1 1 1\n", "line 2"),
         ("1 1 1 1\n1 2 1 inf\n", "line 2"),
         ("sptensor\n2\n2 2\n2\n1 1 1\n1 3 1\n", "line 6"),
@@ -117,7 +120,7 @@ def test_huge_ids_stay_exact(tmp_path):
         ("1 " * 5_000_000, "longer than"),
         (gzip.compress(b"1 1 1\n" * 999)[:-9], "truncated"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_faults_are_named(tmp_path, text, cause):
     with pytest.raises(ValueError, match=cause):
@@ -198,10 +201,21 @@ def test_fill_values_are_missing(tmp_path):
 
 def test_other_libraries_objects():
     import pyttb
-    from scipy.sparse import coo_array
+    import sparse
+    import xarray
+    from scipy.sparse import coo_array, csr_array
 
-    for X in (pyttb.tensor(reference.K), pyttb.tensor(reference.K).to_sptensor(), coo_array(reference.K.reshape(2, 6))):
-        assert teracp.cp(X, 1).weights == pytest.approx(18.70829)
+    class ByDLPack:
+        __dlpack__, __dlpack_device__ = reference.K.__dlpack__, reference.K.__dlpack_device__
+
+    K = reference.K
+    dense = [pyttb.tensor(K), xarray.DataArray(K), ByDLPack()]
+    listed = [dense[0].to_sptensor(), coo_array(K.reshape(2, 6)), csr_array(K.reshape(2, 6)), sparse.DOK(K)]
+    for X in (*dense, *listed, xarray.DataArray(sparse.COO(K))):
+        assert [*teracp.cp(X, 1).weights, *teracp.cp(teracp.load(X), 1).weights] == pytest.approx([18.70829] * 2)
+    assert all(teracp.load(X).nnz == 12 for X in listed)
+    ratings = teracp.load(coo_array(([0, 4], ([0, 1], [0, 1]))), absent="missing")
+    np.testing.assert_equal(ratings.to_dense(), [[0, np.nan], [np.nan, 4]])
 
 
 def labelled_model():

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..foreign import as_tensor
 from ..model import CPModel
-from ..request import as_tensor
 from ..tensor import SparseTensor
 
 

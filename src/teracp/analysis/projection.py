@@ -10,8 +10,8 @@ import numpy as np
 
 from ..algebra import evaluate, gram, hadamard, reconstruct
 from ..api import cp
+from ..foreign import as_tensor
 from ..model import CPModel
-from ..request import as_tensor
 from ..sparse.cells import rows_in_use
 from ..streaming.source import Box, Source
 from ..tensor import SparseTensor

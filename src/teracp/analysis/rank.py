@@ -13,11 +13,11 @@ import numpy as np
 from .. import checks
 from ..algebra import evaluate, gram, hadamard, inner
 from ..api import cp
+from ..foreign import as_tensor
 from ..gallery import Planted
 from ..gpu.card import home
 from ..machine import memory
 from ..model import CPModel
-from ..request import as_tensor
 from ..streaming.source import Box, Source
 from ..tensor import SparseTensor
 from .consistency import core_consistency

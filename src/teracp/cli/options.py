@@ -61,6 +61,7 @@ reading = bundle(
     ("--header/--no-header", {"help": "Whether a table starts with a header, where that is unclear."}),
     ("--decimal", {"type": click.Choice([".", ","]), "help": "The decimal mark, where that is unclear."}),
     ("--dayfirst/--monthfirst", {"help": "How to read 01/02/2024, where that is unclear."}),
+    ("--ignore-case/--match-case", {"help": "Whether labels that differ only in letter case are one."}),
     ("--absent", {"type": click.Choice(["zero", "missing"]), "help": "What an unlisted cell is. [default: zero]"}),
     ("--base", {"type": click.IntRange(0, 1), "help": "The first index in a .tns file."}),
     ("--variable", {"metavar": "NAME", "help": "Which array of a .mat, HDF5, Zarr or netCDF file."}),
@@ -105,7 +106,9 @@ def print_json(fields: dict[str, Any]) -> None:
 
 def model_fields(model: CPModel) -> dict[str, Any]:
     info = {
-        key: value for key, value in vars(model.info).items() if value is not None and key not in ("history", "times", "lead_in")
+        key: value
+        for key, value in vars(model.info).items()
+        if value is not None and key not in ("history", "times", "lead_in")
     }
     own = {"shape": model.shape, "modes": model.modes, "rank": model.rank, "weights": model.weights.tolist()}
     return own | {"fit": model.info.fit, "iterations": model.info.iterations} | info

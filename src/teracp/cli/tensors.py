@@ -12,10 +12,10 @@ import numpy as np
 from .. import checks, gallery, routing
 from ..distributed import partition as partitions
 from ..distributed.partitioners import PARTITIONERS
+from ..foreign import as_tensor
 from ..io.load import load, save
 from ..io.model_file import is_model, load_model
 from ..machine import memory as memories
-from ..request import as_tensor
 from ..sparse.plan import SCHEMES
 from ..tensor import SparseTensor
 from . import options

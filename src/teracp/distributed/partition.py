@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import checks
+from ..foreign import as_tensor
 from ..io import archive
-from ..request import as_tensor
 from ..seams import Layout
 from ..sparse.cells import rows_in_use
 from ..tensor import SparseTensor

@@ -96,6 +96,8 @@ def labels(cells: pd.Series, dayfirst: bool | None) -> np.ndarray:
             if array.dtype.kind == "f" and (array % 1 == 0).all() and (abs(array) < 2**53).all()
             else array
         )
+    if cells.dtype.kind == "f" and (cells.dropna() % 1 == 0).all():  # pandas makes floats of whole numbers with blanks
+        cells = cells.map("{:.0f}".format, na_action="ignore")
     if cells.dtype.kind == "M":
         return _shortest(dates(cells, dayfirst))
     text = cells.astype(str).str.strip().where(cells.notna(), "").str.normalize("NFC")  # one spelling of an accent

@@ -41,6 +41,7 @@ def tensor_of(
     absent: Literal["zero", "missing"] = "zero",
     decimal: str | None = None,
     dayfirst: bool | None = None,
+    ignore_case: bool | None = None,
 ) -> SparseTensor:
     """The last column holds the values, if ``has_value``. ``where`` starts a message about a row.
 
@@ -57,7 +58,7 @@ def tensor_of(
     if not any(last[:-1]) and last[-1] in ("total", "totals", "grand total", "sum"):
         raise ValueError(f"{where} {keys[0].cells.index[-1]} is a total, which would count everything twice: remove it")
     values = _values(columns[-1], decimal, semicolons, absent, where) if has_value else np.ones(len(columns[0].cells))
-    indices, labels = zip(*(_mode(column, dayfirst, where) for column in keys))
+    indices, labels = zip(*(_mode(column, dayfirst, ignore_case, where) for column in keys))
     names = [
         column.name + f":{column.unit}" * (column.unit is not None and [k.name for k in keys].count(column.name) > 1)
         for column in keys
@@ -74,7 +75,7 @@ def tensor_of(
     return SparseTensor(coords, values, shape, absent=absent, modes=names, labels=labels)
 
 
-def _mode(column: Column, dayfirst: bool | None, where: str) -> tuple[np.ndarray, np.ndarray]:
+def _mode(column: Column, dayfirst: bool | None, ignore_case: bool | None, where: str) -> tuple[np.ndarray, np.ndarray]:
     def meaning(distinct: pd.Series) -> np.ndarray:
         return (
             cells.binned(cells.dates(distinct, dayfirst), column.unit)
@@ -85,6 +86,16 @@ def _mode(column: Column, dayfirst: bool | None, where: str) -> tuple[np.ndarray
     codes, found = _interpret(column, meaning, where)
     if blanks := np.count_nonzero((np.isnat(found) if found.dtype.kind == "M" else found == "")[codes]):
         warnings.warn(f"{blanks:,} rows have no {column.name}: they are kept, under a blank label", stacklevel=2)
+    if found.dtype == object and ignore_case is not False:
+        folded = pd.Series(found).str.normalize("NFKC").str.casefold()
+        first = pd.Series(found).groupby(folded).transform("first").to_numpy(object)
+        if ignore_case:
+            found = first
+        elif (differ := first != found).any():
+            pair = f"{first[differ][0]!r} and {found[differ][0]!r}"
+            warnings.warn(
+                f"{column.name} has both {pair}: they are kept apart unless you set `ignore_case`", stacklevel=2
+            )
     labels, places = cells.in_order(found)
     return places[codes], labels
 

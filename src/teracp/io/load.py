@@ -7,10 +7,10 @@ import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from ..foreign import as_tensor
 from ..model import CPModel
-from ..request import as_tensor
 from ..tensor import SparseTensor
 from .compressed import ending
 
@@ -38,13 +38,24 @@ def _function(module: str, name: str) -> Callable[..., Any]:
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 
+def _read_object(source: Any, absent: Literal["zero", "missing"] | None = None) -> Any:
+    data, axes = as_tensor(source, absent or "zero")
+    if not isinstance(data, SparseTensor):
+        if absent == "missing":
+            raise ValueError("a dense array lists every cell: mark missing ones with NaN")
+        return source if axes.names else data
+    return (
+        SparseTensor.from_sorted(data.coords, data.values, axes, absent) if absent not in (None, data.absent) else data
+    )
+
+
 def load(source: Any, **options: Any) -> Any:
-    """Read a tensor from a file, or make one from a pandas or polars data frame.
+    """Read a tensor from a file, or make one from a data frame or another library's array.
 
     Sparse formats and tables give a SparseTensor. Dense text and MATLAB files give an array, and
     the other dense formats a lazy array, of which nothing is read yet.
 
-    Options for sparse formats and tables:
+    Options for sparse formats, sparse arrays and tables:
         absent: "zero" (the default) or "missing": what an unlisted cell is.
     For .tns:
         base: 0 or 1, the number of the first row. By default 0 if any index is 0, and else 1.
@@ -55,6 +66,7 @@ def load(source: Any, **options: Any) -> Any:
         value: the column to add up. Without it, rows are counted.
         aggregate: "sum" (the default) or "mean", for the rows of one cell.
         log1p: take log(1 + x) of each cell.
+        ignore_case: whether labels that differ only in letter case are one. By default they are not, with a warning.
         header, decimal, dayfirst: only for a file that could be read in two ways; the error says so.
     For .mat, HDF5, Zarr and netCDF:
         variable: which array. By default the one of highest order.
@@ -62,6 +74,7 @@ def load(source: Any, **options: Any) -> Any:
         shape, dtype, order: "C" (the default) or "F".
     """
     options = {name: value for name, value in options.items() if value is not None}
+    source = source.collect() if hasattr(source, "collect_schema") and hasattr(source, "collect") else source  # polars
     if hasattr(source, "columns"):
         read, what = _function("table", "read_frame"), "a data frame"
     elif isinstance(source, str | os.PathLike):
@@ -77,7 +90,7 @@ def load(source: Any, **options: Any) -> Any:
             raise ValueError(f"cannot tell the format of {source}: {hint}")
         read, what = _function(*FORMATS[kind][:2]), f"a {kind} file"
     else:
-        raise TypeError(f"load takes a file name or a data frame, not {type(source).__name__}")
+        read, what = _read_object, "an array"
     takers = [read, _function("events", "tensor_of")] if read.__module__.endswith(".table") else [read]
     parameters = {name for taker in takers for name in inspect.signature(taker).parameters}
     if options.get("absent") == "zero" and "absent" not in parameters:

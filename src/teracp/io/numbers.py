@@ -28,6 +28,7 @@ class NumberText:
         self._buffer, self.line = io.BytesIO(), 0  #: ``line`` lines have been taken
         self.comments: list[str] = []  #: those among the lines taken one by one
         self._skip, self._between, self._offset = 0, 0, 0
+        self._marks = {b"//": b"#", b"%": b"#", b";": b" "}
         self._fill()
         start = self._buffer.read(3)
         if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
@@ -36,6 +37,10 @@ class NumberText:
 
     def fault(self, text: str, line: int | None = None) -> ValueError:
         return ValueError(f"{self.path}, line {line or self.line}: {text}")
+
+    def split_at_commas(self) -> None:
+        self._marks[b","] = b" "
+        self._buffer = io.BytesIO(self._buffer.read().replace(b",", b" "))
 
     def keep_share(self, part: int, parts: int) -> None:
         """From here on, read only every ``parts``-th chunk. The one in hand is that of part 0."""
@@ -62,7 +67,7 @@ class NumberText:
                 raise self.fault(f"the line is longer than {MAX_LINE:,} bytes", self.line + chunk.count(b"\n") + 1)
         if b"\r" in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        for mark, plain in ((b"//", b"#"), (b"%", b"#")):
+        for mark, plain in self._marks.items():
             chunk = chunk.replace(mark, plain) if mark[:1] in chunk else chunk
         self._buffer = io.BytesIO(chunk)
         return bool(chunk)

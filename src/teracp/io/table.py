@@ -7,7 +7,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +57,11 @@ def _keys(modes: Sequence[Key] | str | None, value: Key | None, example: Sequenc
     return modes + ([] if value is None else [value])
 
 
-def _columns(frame: Any, header: Sequence[Any] | None, keys: Sequence[Key], where: str) -> list[Column]:
-    """``frame[place]`` is a column as a pandas Series."""
-    columns, width = [], len(header or frame.columns)
+def _columns(
+    cells: Callable[[int], pd.Series], header: Sequence[Any] | None, width: int, keys: Sequence[Key], where: str
+) -> list[Column]:
+    """``cells(place)`` reads a column."""
+    columns = []
     for key in keys:
         name, unit = _split(key, header or ())
         places = _places(key, header or ()) if isinstance(key, str) else []
@@ -69,22 +71,33 @@ def _columns(frame: Any, header: Sequence[Any] | None, keys: Sequence[Key], wher
         if len(places) != 1:
             problem = "several columns named" if places else "no column"
             raise ValueError(f"{where} has {problem} {name!r}: its columns are {', '.join(map(str, header or ()))}")
-        columns.append(Column(str(name), frame[places[0]], unit))
+        columns.append(Column(str(name), cells(places[0]), unit))
     return columns
+
+
+def _series(column: Any) -> pd.Series:
+    """Whole numbers stay exact beside blanks, which they would not as floats, and times stay local."""
+    if isinstance(column, pd.Series):
+        return column.reset_index(drop=True)
+    if hasattr(column, "chunks"):  # pyarrow
+        return column.to_pandas(integer_object_nulls=True)
+    if column.dtype.is_integer() and column.null_count():
+        column = column.cast(str)
+    return pd.Series(
+        (column.dt.replace_time_zone(None) if getattr(column.dtype, "time_zone", None) else column).to_numpy()
+    )
 
 
 def read_frame(
     frame: Any, modes: Sequence[Key] | None = None, value: Key | None = None, **options: Any
 ) -> SparseTensor:
-    """From pandas, polars or anything with ``columns`` and ``frame[name]``."""
-    header = list(frame.columns)
+    """From pandas, polars or pyarrow."""
+    header = list(getattr(frame, "column_names", frame.columns))
 
-    class ByPlace:
-        def __getitem__(self, place: int) -> pd.Series:
-            column = frame.iloc[:, place] if isinstance(frame, pd.DataFrame) else frame[header[place]].to_numpy()
-            return pd.Series(column).reset_index(drop=True)
+    def cells(place: int) -> pd.Series:
+        return _series(frame.iloc[:, place] if isinstance(frame, pd.DataFrame) else frame[header[place]])
 
-    columns = _columns(ByPlace(), header, _keys(modes, value, header), "the table")
+    columns = _columns(cells, header, len(header), _keys(modes, value, header), "the table")
     return tensor_of(columns, value is not None, "the table, row", False, **options)
 
 
@@ -93,12 +106,8 @@ def read_parquet(
 ) -> SparseTensor:
     file = optional("pyarrow.parquet", "files", "Parquet").ParquetFile(path)
     header = file.schema_arrow.names
-
-    class ByPlace:
-        def __getitem__(self, place: int) -> pd.Series:
-            return file.read([header[place]]).column(0).to_pandas()
-
-    columns = _columns(ByPlace(), header, _keys(modes, value, header), str(path))
+    keys = _keys(modes, value, header)
+    columns = _columns(lambda place: _series(file.read([header[place]])[0]), header, len(header), keys, str(path))
     return tensor_of(columns, value is not None, f"{path}, row", False, **options)
 
 
@@ -146,7 +155,7 @@ def text_columns(
         raise ValueError(f"{path}, line {filled[width].idxmax()}: more than the {width} fields of the first row")
     frame = frame[filled.any(axis=1)].drop(columns=width)
     names = frame.iloc[0].tolist() if named or (_has_header(frame, path) if header is None else header) else None
-    return _columns(frame.iloc[1:] if names else frame, names, keys, str(path)), separator
+    return _columns((frame.iloc[1:] if names else frame).get, names, width, keys, str(path)), separator
 
 
 def _filled(column: pd.Series) -> pd.Series:

@@ -37,6 +37,8 @@ def read_shape(text: NumberText) -> tuple[int, ...]:
 
 
 def read_header(text: NumberText) -> Header:
+    if re.fullmatch(r"[^, ]+(?: ?, ?[^, ]+){2,}", " ".join(text.peek())):
+        text.split_at_commas()
     first = [word.lower() for word in text.peek()]
     noted = (re.fullmatch(r"shape:((?:\s+\d+)+)", comment) for comment in text.comments)
     shape = next((checks.tensor_shape(map(int, found[1].split())) for found in noted if found), None)
