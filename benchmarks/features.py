@@ -25,6 +25,7 @@ def write_inputs(folder, times):
     frame = pd.DataFrame({"user": users, "item": np.strings.add("item ", items.astype(str)), "when": when})
     frame["amount"] = rng.gamma(2, 10, count).round(2)
     frame.to_csv(folder / "events.csv", index=False)
+    frame.assign(when="2025-01-06").to_csv(folder / "cells.csv", index=False)
     frame.to_parquet(folder / "events.parquet")
     truth = teracp.gallery.planted((47 * times, 310, 157), 7, noise=0.5, collinearity=0.5, seed=times)
     teracp.save(truth, folder / "cube.npy")
@@ -44,7 +45,7 @@ def python_calls(folder, frame):
         **{f"`load`, {end}": lambda end=end: teracp.load(folder / f"x{end}") for end in (".tns", ".tns.gz", ".tcs")},
         "`cp`, sparse, rank 12": lambda: teracp.cp(X, 12),
         "the same, `nonneg`": lambda: teracp.cp(X, 12, nonneg=True),
-        'the same, `absent="missing"`, 20 sweeps': lambda: teracp.cp(ratings, 12, max_iter=20),
+        'the same, `absent="missing"`, 20 sweeps': lambda: teracp.cp(ratings, 12, max_iter=20, starts=1),
         'the same, `init="hosvd"`, 1 sweep': lambda: teracp.cp(X, 12, init="hosvd", max_iter=1),
         "`cp`, dense, rank 7": lambda: teracp.cp(cube, 7),
         "the same, a fifth missing": lambda: teracp.cp(holes, 7),
@@ -86,7 +87,7 @@ COMMANDS = [
     "fit cube.npy -r 7",
     "rank cube.npy --ranks 6-8",
     "show m.npz",
-    "predict m.npz events.csv -o predicted.csv",
+    "predict m.npz cells.csv",
     "report m.npz",
     "partition x.tcs --parts 16",
 ]

@@ -79,6 +79,11 @@ class Axes:
         import pandas as pd
 
         labels = self.row_labels(mode)
+        if isinstance(wanted, np.ndarray) and not pd.api.types.infer_dtype(wanted).startswith("mixed"):
+            codes, distinct = pd.Series(wanted, dtype=object if wanted.dtype.kind in "OUT" else None).factorize(
+                use_na_sentinel=False
+            )
+            return self.rows_of_labels(mode, distinct)[codes]  # each is converted only once
         asked = pd.Series(list(wanted), dtype=object)
         if labels.dtype.kind == "M":
             keys = pd.to_datetime(asked, errors="coerce", format="ISO8601")

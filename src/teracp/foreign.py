@@ -12,13 +12,17 @@ from .machine.arrays import adopt, plain
 from .tensor import SparseTensor
 
 
+def is_table(data: Any) -> bool:
+    return hasattr(data, "columns") and not hasattr(data, "dims")  # an xarray may have a mode of that name
+
+
 def as_tensor(data: Any, absent: Literal["zero", "missing"] = "zero") -> tuple[Any, Axes]:
     """A SparseTensor, an array or a lazy source, and its axes. ``absent`` is for another library's sparse array."""
     if isinstance(data, SparseTensor):
         return data, data.axes
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise TypeError("expected a tensor, not a file name: read the file with teracp.load first")
-    if hasattr(data, "columns"):
+    if is_table(data):
         raise TypeError("expected a tensor, not a table: make one with teracp.load(table, modes=[...])")
     names, labels = None, None
     if hasattr(data, "dims") and hasattr(data, "variable"):  # xarray: its variable slices without loading

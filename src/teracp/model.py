@@ -125,7 +125,8 @@ class CPModel:
             }
             if absent := [self.axes.name(mode) for mode in range(order) if mode not in named]:
                 raise ValueError(f"labels are needed for {', '.join(absent)}")
-            found = [self.axes.rows_of_labels(m, np.atleast_1d(np.asarray(named[m], object))) for m in range(order)]
+            arrays = (np.asarray(named[m], None if hasattr(named[m], "dtype") else object) for m in range(order))
+            found = [self.axes.rows_of_labels(m, np.atleast_1d(array)) for m, array in enumerate(arrays)]
         elif (array := np.atleast_2d(plain(cells))).dtype.kind in "OUTM" and array.shape[1:] == (order,):
             found = [self.axes.rows_of_labels(mode, array[:, mode]) for mode in range(order)]
         else:

@@ -11,6 +11,14 @@ from ..model import CPModel
 from ..tensor import SparseTensor
 
 
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    return (
+        a is b
+        or (a.dtype.kind == b.dtype.kind and np.array_equal(a, b, a.dtype.kind in "fM"))
+        or a.tolist() == b.tolist()
+    )
+
+
 def aligned(model: CPModel, X: Any, free: int | None = None) -> Any:
     """``X`` on the model's factor rows in every mode but ``free``."""
     data, axes = as_tensor(X)
@@ -25,9 +33,7 @@ def aligned(model: CPModel, X: Any, free: int | None = None) -> Any:
         labels, own = axes.labels[mode], ours.labels[mode]
         if mode == free:
             shape[mode] = axes.shape[mode]
-        elif (
-            labels is not None and own is not None and not (len(labels) == len(own) and labels.tolist() == own.tolist())
-        ):
+        elif labels is not None and own is not None and not _same(labels, own):
             if not sparse:
                 raise ValueError(f"the labels of {ours.name(mode)} differ from the model's, or are in another order")
             columns[mode] = ours.rows_of_labels(mode, labels)[columns[mode]]
@@ -37,7 +43,7 @@ def aligned(model: CPModel, X: Any, free: int | None = None) -> Any:
             )
         elif sparse:
             columns[mode] = ours.rows_of_indices(mode, indices := columns[mode])
-            if (columns[mode] < 0).any():
+            if ours.ids(mode) is not None and (columns[mode] < 0).any():
                 raise ValueError(f"{ours.name(mode)} has no row for the id {indices[np.argmin(columns[mode])]}")
     if not sparse or (
         tuple(shape) == data.shape and all(np.may_share_memory(column, data.coords) for column in columns)

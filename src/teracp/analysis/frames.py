@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import os
 import re
 from collections.abc import Mapping
@@ -66,9 +67,12 @@ def recommend(model: CPModel, given: Mapping[Any, Any], mode: int | str | None, 
         if not isinstance(known, SparseTensor):
             raise TypeError("known must be a SparseTensor, whose listed cells are then left out")
         coords = aligned(model, known).coords
-        scores[
-            coords[np.all([coords[:, m] == row for m, row in rows.items()] or [coords[:, 0] >= 0], axis=0), target]
-        ] = -np.inf
+        for m, row in sorted(rows.items()):
+            if m:
+                coords = coords[coords[:, m] == row]
+            else:  # the cells are sorted
+                coords = coords[bisect.bisect_left(coords[:, 0], row) : bisect.bisect_right(coords[:, 0], row)]
+        scores[coords[:, target]] = -np.inf
     best = largest(scores, checks.whole(count, "the number of items"))
     best = best[np.isfinite(scores[best])]
     return pd.Series(scores[best], row_index(model, target, best), name="score")

@@ -80,7 +80,7 @@ def _columns_of(path: Path, model: CPModel) -> list[Any]:
     from ..io.table import text_columns
 
     columns, _ = text_columns(path, model.modes or range(len(model.shape)), None, None)
-    return [column.cells.astype(str).str.strip() for column in columns]
+    return [np.array(list(map(str.strip, column.cells.to_numpy())), object) for column in columns]
 
 
 @click.command()

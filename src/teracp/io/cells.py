@@ -25,8 +25,8 @@ class BadCell(ValueError):
 
 
 def _first(bad: pd.Series, cells: pd.Series, problem: str) -> BadCell:
-    place = int(np.argmax(bad.to_numpy()))
-    return BadCell(place, f"{cells.iloc[place]!r} {problem}")
+    place = int(bad.idxmax())
+    return BadCell(place, f"{cells[place]!r} {problem}")
 
 
 def numbers(cells: pd.Series, decimal: str | None, semicolons: bool) -> np.ndarray:
@@ -59,6 +59,13 @@ def dates(cells: pd.Series, dayfirst: bool | None) -> np.ndarray:
     if cells.dtype.kind == "M":
         return pd.to_datetime(cells).dt.tz_localize(None).to_numpy()
     text = cells.astype(str).str.strip().where(cells.notna(), "")
+    parsed = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+    if (others := parsed.isna() & (text != "")).any():
+        parsed[others] = _spelled_dates(text[others], dayfirst)
+    return parsed.dt.tz_localize(None).to_numpy()
+
+
+def _spelled_dates(text: pd.Series, dayfirst: bool | None) -> pd.Series:
     parts = text.str.extract(_DAY_AND_MONTH)
     first, second = parts[0].astype(float), parts[2].astype(float)
     if dayfirst is None:
@@ -67,16 +74,15 @@ def dates(cells: pd.Series, dayfirst: bool | None) -> np.ndarray:
             raise _first(open_, text, "may have the day or the month first: set `dayfirst`")
     if (impossible := (second if dayfirst else first) > 12).any():
         raise _first(impossible, text, f"does not have the {'day' if dayfirst else 'month'} first, as other dates do")
-    parsed = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+    parsed, plausible = pd.Series(pd.NaT, text.index, "datetime64[us, UTC]"), text.str.match(_DATE)
     with warnings.catch_warnings(action="ignore"):
-        for pattern, swap in ((first.notna(), dayfirst), (first.isna(), False)):
-            if (rest := parsed.isna() & pattern & text.str.match(_DATE)).any():
-                parsed[rest] = pd.to_datetime(
-                    text[rest], format="mixed", dayfirst=swap, errors="coerce", utc=True
-                ).dt.as_unit("us")
-    if (bad := parsed.isna() & (text != "")).any():
-        raise _first(bad, text, "is not a date")
-    return parsed.dt.tz_localize(None).to_numpy()
+        for some, swap in ((plausible & first.notna(), dayfirst), (plausible & first.isna(), False)):
+            if some.any():
+                found = pd.to_datetime(text[some], format="mixed", dayfirst=swap, errors="coerce", utc=True)
+                parsed[some] = found.dt.as_unit("us")
+    if parsed.isna().any():
+        raise _first(parsed.isna(), text, "is not a date")
+    return parsed
 
 
 def binned(times: np.ndarray, unit: str) -> np.ndarray:

@@ -55,5 +55,6 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
         raise ValueError(f"cannot write {path}: use .gz, .bz2 or .xz")
     with replacing(path) as file:
         codec = _CODECS.get(path.suffix.lower())
-        with codec.open(file, "wb") if codec else contextlib.nullcontext(file) as stream:
+        options = {"compresslevel": 4} if codec is gzip else {}  # the default of 9 is many times slower, for little
+        with codec.open(file, "wb", **options) if codec else contextlib.nullcontext(file) as stream:
             yield stream

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from ..foreign import as_tensor
+from ..foreign import as_tensor, is_table
 from ..model import CPModel
 from ..tensor import SparseTensor
 from .compressed import ending
@@ -75,7 +75,7 @@ def load(source: Any, **options: Any) -> Any:
     """
     options = {name: value for name, value in options.items() if value is not None}
     source = source.collect() if hasattr(source, "collect_schema") and hasattr(source, "collect") else source  # polars
-    if hasattr(source, "columns"):
+    if is_table(source):
         read, what = _function("table", "read_frame"), "a data frame"
     elif isinstance(source, str | os.PathLike):
         source = Path(source)

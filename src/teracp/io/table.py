@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .. import checks
@@ -142,7 +143,7 @@ def text_columns(
             header=None,
             names=range(width + 1),  # one more, to notice a row that is too long
             index_col=False,
-            dtype="category",
+            dtype=object,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
@@ -150,16 +151,18 @@ def text_columns(
     except pd.errors.ParserError as error:
         raise ValueError(f"{path}: {_explain(str(error), width)}") from None
     frame.index += first + 1
-    filled = pd.DataFrame({place: _filled(frame[place]) for place in frame.columns})
-    if filled[width].any():
-        raise ValueError(f"{path}, line {filled[width].idxmax()}: more than the {width} fields of the first row")
-    frame = frame[filled.any(axis=1)].drop(columns=width)
+    if (extra := _filled(frame[width])).any():
+        raise ValueError(f"{path}, line {frame.index[extra.argmax()]}: more than the {width} fields of the first row")
+    empty = frame.index
+    for place in range(width):
+        empty = empty[~_filled(frame.loc[empty, place] if place else frame[0])]
+    frame = frame.drop(index=empty, columns=width)
     names = frame.iloc[0].tolist() if named or (_has_header(frame, path) if header is None else header) else None
     return _columns((frame.iloc[1:] if names else frame).get, names, width, keys, str(path)), separator
 
 
-def _filled(column: pd.Series) -> pd.Series:
-    return column.notna() & ~column.isin([cell for cell in column.cat.categories if not cell.strip()])
+def _filled(column: pd.Series) -> np.ndarray:
+    return np.fromiter(map(bool, map(str.strip, column.to_numpy())), bool, len(column))
 
 
 def _explain(message: str, width: int) -> str:
