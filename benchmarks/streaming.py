@@ -15,7 +15,7 @@ from common import THREADS, add_parts, header, process, row, run_parts, save_plo
 
 import teracp
 from teracp.gallery import Planted, planted
-from teracp.streaming.source import Source
+from teracp.source import Source
 
 HERE = Path(__file__).parent
 MEASURED = {"Streamed": [], "Paracomp": []}

@@ -108,10 +108,8 @@ def cp(
     with together(comm) as layout, contextlib.ExitStack() as stack:
         if method is not None and not isinstance(method, Method):
             raise TypeError(f"method must be ALS(), GaussNewton(), Streamed() or Paracomp(), not {method!r}")
-        rank, monitor = (
-            checks.whole(rank, "rank", 1, checks.MAX_RANK),
-            Monitor(Progress(False if layout.rank else progress)),
-        )
+        rank = checks.whole(rank, "rank", 1, checks.MAX_RANK)
+        monitor = Monitor(Progress(False if layout.rank else progress))
         data, axes, layout = _placed(X, partition, layout, monitor)
         constraints, (cores, neighbours, _) = request.constraints(nonneg, ridge, fixed, axes), layout.share_of_host()
         job = Job(

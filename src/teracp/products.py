@@ -10,18 +10,18 @@ import numpy as np
 
 from . import checks
 from .algebra import evaluate
-from .dense.engine import DenseProblem, Stored, as_floats
+from .dense.engine import DenseProblem, Stored
 from .dense.products import Products, around
 from .foreign import as_tensor
 from .gpu.card import Card, opened
 from .machine import memory
-from .machine.arrays import beside
+from .machine.arrays import as_floats, beside
 from .machine.threads import Threads, cores
 from .methods import ALS
 from .routing import in_reach
 from .seams import Layout, Problem, collect
+from .source import is_mapped
 from .sparse.cells import Cells, rows_in_use
-from .streaming.source import is_mapped
 from .tensor import SparseTensor
 from .tree import inverse
 

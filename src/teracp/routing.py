@@ -22,11 +22,11 @@ from .seams import Problem
 from .solvers import search
 from .solvers.driver import Job, Outcome
 from .solvers.masked import pair_count
+from .source import Source, is_mapped
 from .sparse.cells import RowFormat, rows_in_use
 from .sparse.plan import plan as sparse_plan
 from .sparse.plan import update_order
 from .streaming.plan import plan as stream_plan
-from .streaming.source import Source, is_mapped
 from .tensor import SparseTensor
 
 SPARSE_STARTS = 3
@@ -124,7 +124,7 @@ def in_memory_need(data: Any, rank: int, card: Card | None = None) -> int:
     """The fewest bytes that a fit of dense data in memory adds."""
     shape, dtype = tuple(map(int, data.shape)), checks.working_dtype(data.dtype)
     in_place = _resident(data, card) and data.dtype == dtype and not np.ma.is_masked(data)
-    in_place = in_place and data.transpose(dense.storage_order(data)).flags.c_contiguous
+    in_place = in_place and data.transpose(arrays.storage_order(data)).flags.c_contiguous
     entries = (0 if in_place else math.prod(shape)) + dense_plan(shape, rank, None, 0).entries
     pieces = 2 * min(math.prod(shape), arrays.CARD_BYTES // 4) if card else 0
     return (entries + pieces) * dtype.itemsize + 64 * rank * sum(shape)

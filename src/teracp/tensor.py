@@ -14,8 +14,8 @@ from .axes import Axes
 from .machine import memory
 from .machine.arrays import plain
 from .machine.threads import Threads, cores, spans
+from .source import Source
 from .sparse.sorting import STEP, index_dtype, run_heads, sort_order, take
-from .streaming.source import Source
 
 
 class SparseTensor:

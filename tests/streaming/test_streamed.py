@@ -13,7 +13,7 @@ from reference import K, Lazy, true_error
 
 import teracp
 from teracp.gallery import Planted, planted
-from teracp.streaming.source import Source
+from teracp.source import Source
 
 STREAMED = teracp.Streamed()
 pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("device")]

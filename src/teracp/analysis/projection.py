@@ -12,8 +12,8 @@ from ..algebra import evaluate, gram, hadamard, reconstruct
 from ..api import cp
 from ..foreign import as_tensor
 from ..model import CPModel
+from ..source import Box, Source
 from ..sparse.cells import rows_in_use
-from ..streaming.source import Box, Source
 from ..tensor import SparseTensor
 from .alignment import aligned
 

@@ -18,7 +18,7 @@ from ..gallery import Planted
 from ..gpu.card import home
 from ..machine import memory
 from ..model import CPModel
-from ..streaming.source import Box, Source
+from ..source import Box, Source
 from ..tensor import SparseTensor
 from .consistency import core_consistency
 from .projection import dense_residuals

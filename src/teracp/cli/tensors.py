@@ -50,11 +50,8 @@ def info(file: Path, rank: int, memory: str | None, engine: str, as_json: bool, 
         fields["memory"] = f"about {memories.describe(fields['memory'])} beyond the input"
     for key, value in fields.items():
         if value is not None:
-            click.echo(
-                options.printable(
-                    f"{key:8} {value:{',.7g' if isinstance(value, float) else ',' if isinstance(value, int) else ''}}"
-                )
-            )
+            style = {float: ",.7g", int: ","}.get(type(value), "")
+            click.echo(options.printable(f"{key:8} {value:{style}}"))
 
 
 @click.command()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..algebra import Factors, khatri_rao, safe_scale
-from ..machine.arrays import namespace, on_card
+from ..machine.arrays import as_floats, namespace, on_card, storage_order
 from ..machine.threads import shares, spans
 from ..seams import Consumer, Problem, Result
 from ..solvers.masked import MaskedProblem, pair_count
@@ -35,13 +35,6 @@ class Stored:
 
     def array(self) -> np.ndarray:
         return self.data.transpose(inverse(self.modes))
-
-
-def storage_order(array: np.ndarray) -> tuple[int, ...]:
-    """The modes from the slowest in memory to the fastest."""
-    if array.flags.c_contiguous or array.flags.f_contiguous:
-        return tuple(range(array.ndim))[:: 1 if array.flags.c_contiguous else -1]
-    return tuple(sorted(range(array.ndim), key=lambda mode: -abs(array.strides[mode])))
 
 
 class DenseProblem(Problem):
@@ -145,15 +138,6 @@ def extremes(data: np.ndarray) -> tuple[float, bool]:
     if peak == math.inf:
         raise ValueError("the tensor holds infinity: make such cells NaN to leave them out of the fit")
     return peak, missing
-
-
-def as_floats(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """A plain array of ``dtype``, with NaN in the masked cells."""
-    if not np.ma.is_masked(array):
-        return namespace(array).asarray(array)
-    filled = np.array(array, dtype, order="K")
-    filled[np.ma.getmaskarray(array)] = np.nan
-    return filled
 
 
 def prepare(

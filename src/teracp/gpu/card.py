@@ -17,7 +17,7 @@ from ..machine import arrays
 from ..machine.memory import NotEnoughMemory, budget
 from ..machine.threads import Threads
 from ..seams import Layout
-from ..streaming.source import Box, Source
+from ..source import Box, Source
 from ..tree import inverse
 
 SHARE = 0.9  # of the card's free memory

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 import tempfile
+import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from .. import checks
 from ..machine.extras import optional
-from ..streaming.source import Source
+from ..source import Source
 from .atomic import replacing
 
 CHUNK_ENTRIES = 1 << 20
@@ -35,7 +36,7 @@ def choose(orders: Mapping[str, int], variable: str | None, path: Path) -> str:
 def read_npy(path: Path) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(f"{path} is not a whole .npy file of numbers: {error}") from None
 
 
@@ -75,9 +76,8 @@ def read_zarr(path: Path, variable: str | None = None) -> Any:
     if "_ARRAY_DIMENSIONS" not in array.attrs and not getattr(array.metadata, "dimension_names", None):
         return array
     group, _, name = name.rpartition("/")  # xarray wrote it, and knows its labels and fill value
-    return optional("xarray", "files", "Zarr").open_zarr(path, group=group or None, chunks=None, consolidated=False)[
-        name
-    ]
+    xarray = optional("xarray", "files", "Zarr")
+    return xarray.open_zarr(path, group=group or None, chunks=None, consolidated=False)[name]
 
 
 def read_netcdf(path: Path, variable: str | None = None) -> Any:

@@ -59,7 +59,7 @@ def dates(cells: pd.Series, dayfirst: bool | None) -> np.ndarray:
     if cells.dtype.kind == "M":
         return pd.to_datetime(cells).dt.tz_localize(None).to_numpy()
     text = cells.astype(str).str.strip().where(cells.notna(), "")
-    parsed = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+    parsed = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us").copy()
     if (others := parsed.isna() & (text != "")).any():
         parsed[others] = _spelled_dates(text[others], dayfirst)
     return parsed.dt.tz_localize(None).to_numpy()

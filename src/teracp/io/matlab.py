@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..streaming.source import Source
+from ..source import Source
 from ..tensor import SparseTensor
 from .arrays import choose, open_hdf5
 from .atomic import replacing

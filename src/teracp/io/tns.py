@@ -14,8 +14,8 @@ import numpy as np
 from .. import checks
 from ..machine.threads import spans
 from ..seams import Layout
+from ..source import Source
 from ..sparse.sorting import STEP, index_dtype
-from ..streaming.source import Source
 from ..tensor import SparseTensor, sparse_of
 from .compressed import reading, writing
 from .numbers import NumberText, floats, loadtxt

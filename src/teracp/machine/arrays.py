@@ -1,4 +1,4 @@
-"""Where an array lives: on the host, in NumPy, or on a GPU's card, in CuPy.
+"""Where and how an array lies in memory: on the host, in NumPy, or on a GPU's card, in CuPy.
 
 NumPy's functions pass a CuPy array on to CuPy's, so only making and moving arrays needs these.
 """
@@ -62,3 +62,19 @@ def adopt(data: Any) -> Any:
 def plain(data: Any) -> np.ndarray:
     """An argument from a user, as an array on the host."""
     return np.asarray(host(adopt(data)))
+
+
+def storage_order(array: np.ndarray) -> tuple[int, ...]:
+    """The modes from the slowest in memory to the fastest."""
+    if array.flags.c_contiguous or array.flags.f_contiguous:
+        return tuple(range(array.ndim))[:: 1 if array.flags.c_contiguous else -1]
+    return tuple(sorted(range(array.ndim), key=lambda mode: -abs(array.strides[mode])))
+
+
+def as_floats(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A plain array of ``dtype``, with NaN in the masked cells."""
+    if not np.ma.is_masked(array):
+        return namespace(array).asarray(array)
+    filled = np.array(array, dtype, order="K")
+    filled[np.ma.getmaskarray(array)] = np.nan
+    return filled

@@ -49,13 +49,15 @@ def prepare(data: Any, scheme: str, textbook: bool, job: Job) -> Problem:
         tuple(range(len(axes.kept))) if textbook else update_order(axes.kept, data.nnz, RowFormat.of(job.rank, dtype))
     )
 
-    def problem_of(cells: Cells, rank: int, dtype: np.dtype, budget: int) -> tuple[Any, int]:
+    def problem_of(cells: Cells, rank: int, dtype: np.dtype, budget: int, scale: float = 1.0) -> tuple[Any, int]:
         local = local_problem(cells, rank, dtype, scheme, order, budget, job.threads, job.card)
-        if whole:
-            return local, local.memory
-        from ..distributed.problem import DistributedProblem
+        problem: Problem = local
+        if not whole:
+            from ..distributed.problem import DistributedProblem
 
-        return DistributedProblem(local, data), local.memory
+            problem = DistributedProblem(local, data)
+        problem.scale = scale
+        return problem, local.memory
 
     def least_memory(cells: Cells, rank: int, dtype: np.dtype) -> int:
         if job.card:
@@ -67,12 +69,9 @@ def prepare(data: Any, scheme: str, textbook: bool, job: Job) -> Problem:
     scale = safe_scale(job.layout.max(peak(cells.values)), data.dtype)
     scaled = cells if scale == 1 else dataclasses.replace(cells, values=cells.values / scale, built={})
     if data.absent == "zero":
-        values = problem_of(scaled, job.rank, dtype, job.room)[0]
-        values.scale = scale
-        return values
+        return problem_of(scaled, job.rank, dtype, job.room, scale)[0]
     ones, pairs = dataclasses.replace(cells, values=np.ones(len(cells), np.float32), built={}), pair_count(job.rank)
     reserved = least_memory(ones, pairs, FLOAT64)
     memory.require(reserved + least_memory(scaled, job.rank, dtype), job.room, "a sparse fit with missing cells")
-    values, used = problem_of(scaled, job.rank, dtype, job.room - reserved)
-    values.scale = scale
+    values, used = problem_of(scaled, job.rank, dtype, job.room - reserved, scale)
     return MaskedProblem(values, problem_of(ones, pairs, FLOAT64, job.room - used)[0], values.listed_error)

@@ -19,7 +19,7 @@ import numpy as np
 
 from ..io.atomic import replacing
 from ..machine.arrays import host
-from .source import Source
+from ..source import Source
 
 FORMAT, VERSION = "teracp-checkpoint", 1
 LEAST_SECONDS = 1.0  # between saves, and no more than a thirtieth of the time is spent saving

@@ -18,11 +18,11 @@ from ..methods import Paracomp
 from ..solvers.driver import Job, Outcome
 from ..solvers.gauss_newton import balanced
 from ..solvers.starts import REPLICAS
+from ..source import Box, Source
 from ..tree import inverse
 from .passes import StreamedProblem
 from .plan import StreamPlan
 from .scan import Scanner, Stopped, Term
-from .source import Box, Source
 
 SPARE_REPLICAS = 10
 BLOCK = 500

@@ -14,9 +14,9 @@ from ..dense.engine import ALL_ROWS, DenseEngine, DenseProblem, Stored
 from ..dense.products import Products
 from ..seams import Consumer, Problem, Result
 from ..solvers.gauss_newton import Slope
+from ..source import Box
 from .checkpoint import Sums
 from .scan import Scanner, Term, Work
-from .source import Box
 
 
 class StreamedProblem(Problem):
@@ -100,11 +100,11 @@ class StreamedProblem(Problem):
         return self.survey("core", work, {"core": tuple(basis.shape[1] for basis in bases)}, bases)["core"]
 
     def mttkrp(self, factors: Factors, mode: int, region: Box) -> np.ndarray:
-        """Over a region only."""
-        factors = self._placed(factors)
+        """Over a small region only, and in float64: a start that is exact to rounding saves two passes."""
+        factors = self.scanner.place(factors)
 
         def work(block: np.ndarray, box: Box) -> Iterator[Term]:
-            return self._mttkrps(Stored(block, self.dtype), factors, box, [mode])
+            return self._mttkrps(Stored(block, factors[0].dtype), factors, box, [mode])
 
         return self.scanner.scan("sample", work, {f"mode{mode}": factors[mode].shape}, factors, region)[f"mode{mode}"]
 

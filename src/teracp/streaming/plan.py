@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..gpu.card import Card, home, lanes
 from ..machine import arrays, memory
-from .source import FAULT_AROUND, Source
+from ..source import FAULT_AROUND, Source
 
 BLOCK_BYTES = 1 << 22  # stays in the last level of cache, yet dwarfs the interpreter's time per block
 LEAST_BLOCK_BYTES = 1 << 16

@@ -13,9 +13,9 @@ import numpy as np
 from ..machine.arrays import host, namespace
 from ..machine.threads import spans
 from ..solvers.driver import Job
+from ..source import Box, Grid, ReadError, Source, extent
 from .checkpoint import Journal, Sums, digest, fingerprint
 from .plan import StreamPlan
-from .source import Box, Grid, ReadError, Source, extent
 
 #: What one block adds: (name of a sum, which of its rows, the amount).
 Term = tuple[str, slice | None, Any]
@@ -78,7 +78,7 @@ class Scanner:
         region: Box | None = None,
     ) -> Sums:
         """Sum ``work`` over the blocks of ``region``. ``inputs`` are the arrays that the sums depend on."""
-        block = self.source.block(math.prod(self.plan.block), region) if region else self.plan.block
+        block = self.source.block(math.prod(self.plan.block) // 2, region) if region else self.plan.block
         grid = Grid(region or self.source.everything, block, self.source.modes)
         if self._entries + grid.entries > self.limit * self.source.size:
             raise Stopped("passes")

@@ -10,8 +10,8 @@ from ..algebra import Factors, gram, hadamard, safe_scale
 from ..dense.strategy import solve_core
 from ..solvers.driver import Job
 from ..solvers.starts import SKETCH
+from ..source import Box, extent
 from .passes import StreamedProblem
-from .source import Box, extent
 
 SAMPLE_SHARE = 0.1  # of a pass, at most, counting whole chunks
 FIBERS = 1024  # that the sample has in each mode

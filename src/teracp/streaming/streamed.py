@@ -16,11 +16,11 @@ from ..solvers import search
 from ..solvers.driver import Job, Outcome, Run
 from ..solvers.gauss_newton import Slope, balanced, gauss_newton
 from ..solvers.starts import starting_point
+from ..source import Source
 from . import start
 from .passes import StreamedProblem
 from .plan import plan
 from .scan import Scanner, Stopped
-from .source import Source
 
 RECOMPRESS = 0.02  # compress again while a round lowers the error by this share
 CRAWL = 2e-3  # share of the squared error below which slow progress is not worth a pass

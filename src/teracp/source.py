@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..dense.engine import as_floats, storage_order
-from ..machine import memory
-from ..machine.arrays import adopt, host, is_array, on_card
-from ..machine.threads import spans
-from ..tree import inverse
+from . import checks
+from .machine import memory
+from .machine.arrays import adopt, as_floats, host, is_array, on_card, storage_order
+from .machine.threads import spans
+from .tree import inverse
 
 Box = tuple[slice, ...]
 
@@ -92,8 +91,8 @@ class Source:
         self._fills = [
             np.ravel(marks[key]).astype(data.dtype)[0] for key in ("_FillValue", "missing_value") if key in marks
         ]
-        #: Whether a read waits for a disk, so that more threads than cores should be reading.
         self.mapped = self._mapping is not None
+        #: Whether a read waits for a disk, so that more threads than cores should be reading.
         self.waits = self.mapped or math.prod(self.chunks) > 1
 
     def read(self, box: Box) -> np.ndarray:
@@ -120,9 +119,8 @@ class Source:
 
     def modified(self) -> int | None:
         """When the file behind the data was last changed, if there is one."""
-        name = getattr(getattr(self.data, "file", self.data), "filename", None) or getattr(
-            self.data, "encoding", {}
-        ).get("source")
+        name = getattr(getattr(self.data, "file", self.data), "filename", None)
+        name = name or getattr(self.data, "encoding", {}).get("source")
         return os.stat(name).st_mtime_ns if name and os.path.isfile(name) else None
 
     def block(self, entries: int, region: Box | None = None) -> tuple[int, ...]:
@@ -146,10 +144,8 @@ class Source:
         for mode in reversed(modes):
             block[mode] = min(max(room, 1), block[mode])
             room //= self.shape[mode]
-        block[modes[0]] = max(
-            block[modes[0]],
-            self.chunks[modes[0]] * (math.prod(block) // block[modes[0]] == self.size // self.shape[modes[0]]),
-        )
+        if all(block[mode] == self.shape[mode] for mode in modes[1:]):  # or each chunk would be read many times
+            block[modes[0]] = max(block[modes[0]], self.chunks[modes[0]])
         grid = Grid(self.everything, block, modes)
         return (self.read(grid.box(number)) for number in range(grid.count))
 
