@@ -128,6 +128,18 @@ def plain_read(path):
         source.data[box]
 
 
+def read_and_fit(path):
+    evict(path)
+    reading = timed(lambda: plain_read(path))[0]
+    evict(path)
+    # A second pass would find the file in the page cache, so it is evicted all along.
+    with ThreadPoolExecutor(1) as pool:
+        fit = pool.submit(process, [sys.executable, "-c", STORE, path], cwd=HERE)
+        while not wait([fit], timeout=reading / 2).done:
+            evict(path)
+    return reading, *json.loads(fit.result()[2])
+
+
 def stores(arguments):
     """8 GB on disk, out of the page cache: 1000^3 in float64, rank 5, noise 0.2, with memory="512MB"."""
     header("store", "plain read, s", "fit, s", "passes", "a pass over the plain read", "added, MB")
@@ -135,16 +147,8 @@ def stores(arguments):
         source = planted((1000,) * 3, 5, noise=0.2)
         for path in (Path(folder, "x.npy"), Path(folder, "x.zarr")):
             teracp.save(source, path)
-            evict(path)
-            reading = timed(lambda: plain_read(path))[0]
-            evict(path)
-            # A second pass would find the file in the page cache, so it is evicted all along.
-            with ThreadPoolExecutor(1) as pool:
-                fit = pool.submit(process, [sys.executable, "-c", STORE, path], cwd=HERE)
-                while not wait([fit], timeout=reading / 2).done:
-                    evict(path)
-            seconds, passes, added = json.loads(fit.result()[2])
-            row(path.suffix, reading, seconds, passes, seconds / passes / reading, added // 10**6)
+            reading, seconds, passes, added = np.median([read_and_fit(path) for _ in range(3)], axis=0).tolist()
+            row(path.suffix, reading, seconds, passes, seconds / passes / reading, int(added) // 10**6)
 
 
 def paracomp(arguments):

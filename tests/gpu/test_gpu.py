@@ -46,10 +46,14 @@ def test_other_calls_take_cupy_arrays(cupy):
     assert listed.to_dense().tolist() == [[0, 1], [1, 0]]
 
 
-def test_gaps_in_a_cupy_array_are_left_as_they_are(cupy):
-    placed = cupy.asarray(np.where(K == 12, np.nan, K))
-    assert teracp.cp(placed, 1).predict([[1, 2, 1]]) == pytest.approx(12)
-    assert np.isnan(placed.get()[1, 2, 1])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("method", [None, teracp.Streamed()])
+def test_gaps_in_a_cupy_array_are_left_as_they_are(cupy, order, method):
+    X = np.array(K, order=order)
+    X[1, 2, 0] = np.nan
+    placed = cupy.asarray(X)
+    assert teracp.cp(placed, 1, method=method).predict([[1, 2, 0]]) == pytest.approx(6)
+    assert np.isnan(placed.get()[1, 2, 0])
 
 
 @pytest.mark.parametrize("method", [None, teracp.Streamed(), teracp.Paracomp(replica=12)])

@@ -91,6 +91,9 @@ def _run(function, *args, **options):
     is_view = isinstance(result, np.ndarray) and _root(result) is _root(seen[0]._host) if seen else False
     if any(array.device.id != _current() for array in seen) and not is_view:
         raise RuntimeError("an array of another card than the current one")
+    fresh = isinstance(result, np.ndarray) and not any(_root(result) is _root(array._host) for array in seen)
+    if fresh and function not in (np.array, np.asarray, np.ndarray.astype):
+        result = np.array(result, order="C", copy=None)  # CuPy does not follow the arguments' order
     return _wrap(result, seen)
 
 

@@ -151,7 +151,7 @@ def prepare(
     peak, missing = extremes(stored.data)
     scale = safe_scale(peak, dtype)
     if missing:
-        pattern = Stored(stored.array() == stored.array(), np.dtype(bool))
+        pattern = Stored((stored.data == stored.data).transpose(inverse(stored.modes)), np.dtype(bool))
         if not owned and np.may_share_memory(stored.data, array):
             stored.data = stored.data.copy()
         flat, known = stored.data.reshape(-1), pattern.data.reshape(-1)
