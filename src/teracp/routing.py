@@ -22,6 +22,7 @@ from .seams import Problem
 from .solvers import search
 from .solvers.driver import Job, Outcome
 from .solvers.masked import pair_count
+from .solvers.starts import starting_points
 from .source import Source, is_mapped
 from .sparse.cells import RowFormat, rows_in_use
 from .sparse.plan import plan as sparse_plan
@@ -83,7 +84,7 @@ def _in_memory(data: Any, method: ALS | GaussNewton | None, job: Job) -> Outcome
     if not hasattr(data, "absent"):
         return strategy.solve(problem, job)
     starts = search.default_starts(problem, 2 * job.rank, SPARSE_STARTS) if job.init is None and job.tol != 0 else 1
-    return search.solve_directly(problem, search.accelerated_als, "ALS", job, starts)
+    return search.solve_directly(problem, search.accelerated_als, "ALS", job, starting_points(problem, job, starts))
 
 
 def describe_plan(data: Any, rank: int, scheme: str, budget: int) -> tuple[str, int]:

@@ -6,7 +6,6 @@ from reference import random_factors, sparse, true_error
 
 import teracp
 from teracp.gallery import planted
-from teracp.solvers.starts import algebraic_start
 
 METHODS = [None, teracp.ALS(), teracp.ALS(accelerate=False), teracp.GaussNewton()]
 kinds = pytest.mark.parametrize("kind", [np.asarray, np.asfortranarray, sparse])
@@ -87,8 +86,14 @@ def test_several_starts_keep_the_best(kind, method):
     assert 1 <= model.info.agreeing <= model.info.starts == 10
 
 
-@pytest.mark.parametrize("shape", [(6, 7, 2), (3, 8, 6, 4)])
-@pytest.mark.cpu_only
-def test_the_algebraic_start_is_exact(shape):
-    X = planted(shape, 5)[...]
-    assert true_error(X, (np.ones(5), algebraic_start(X, 5, np.random.default_rng(0)))) < 1e-8
+@pytest.mark.parametrize("shape", [(6, 7, 2), (3, 8, 6, 4), (2, 3, 4, 2, 3), (2,) * 7, (3, 9, 1, 2, 3), (6,) * 8])
+@pytest.mark.parametrize("order", "CF")
+def test_the_algebraic_start_is_exact(shape, order):
+    X = np.asarray(planted(shape, 5), order=order)
+    assert true_error(X, teracp.cp(X, 5, starts=1, max_iter=1)) < 1e-8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_modes_shorter_than_the_rank(seed):
+    truth = planted((4,) * 8, 6, noise=0.1, seed=seed)
+    assert teracp.cp(truth[...], 6).info.rel_error <= true_error(truth, truth.model())

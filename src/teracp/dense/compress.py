@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -43,6 +44,11 @@ def multiply_axis(data: np.ndarray, axis: int, matrix: np.ndarray, products: Pro
     """Contract one axis with the rows of ``matrix``. The new axis comes first."""
     product = products.contract(around(data, axis, axis), beside(matrix, data).astype(data.dtype, copy=False))
     return product.reshape(matrix.shape[1], *data.shape[:axis], *data.shape[axis + 1 :])
+
+
+def core_shape(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    """A little over the rank holds a tensor of that rank. Real data gains from some more."""
+    return tuple(min(n, rank + max(5, rank // 2), math.prod(shape) // n) for n in shape)
 
 
 def compress(problem: DenseProblem, sizes: Sequence[int], job: Job) -> Tucker:

@@ -4,33 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
 from ..algebra import Factors
-from ..machine.arrays import host
 from ..seams import Problem
 from ..solvers import search
 from ..solvers.driver import Job, Outcome, Run
-from ..solvers.starts import PENCIL, algebraic_start, starting_point
+from ..solvers.masked import MaskedProblem
+from ..solvers.starts import constrained, starting_point, starting_points
 from ..solvers.update import Constraints
-from .compress import CompressedProblem, Tucker, compress, core_problem
+from .algebraic import algebraic_start
+from .compress import CompressedProblem, Tucker, compress, core_problem, core_shape
 from .engine import DenseProblem
 
 CORE_STARTS = 6
 CORE_ITERATIONS = 200
 
 
-def core_shape(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    """A little over the rank holds a tensor of that rank. Real data gains from some more."""
-    return tuple(min(n, rank + max(5, rank // 2), math.prod(shape) // n) for n in shape)
-
-
-def _core_starts(problem: DenseProblem, job: Job) -> Iterator[Factors]:
-    count = job.starts or max(search.default_starts(problem, job.rank, CORE_STARTS), 2)
-    algebraic = algebraic_start(host(problem.stored.array()) / np.float64(problem.scale), job.rank, job.rng(PENCIL))
+def _starts(problem: Problem, job: Job, count: int) -> Iterator[Factors]:
+    """An algebraic start where there is one, and random ones to make up the count."""
+    values = problem.values if isinstance(problem, MaskedProblem) else problem  # zeros in the gaps act as noise
+    algebraic = algebraic_start(cast(DenseProblem, values), job)
     if algebraic is not None:
-        yield algebraic
+        yield constrained(algebraic, job)
     for number in range(count - (algebraic is not None)):
         yield starting_point(problem, job, number)
 
@@ -39,7 +37,8 @@ def solve_core(core: np.ndarray, job: Job) -> tuple[Run, list[float]]:
     """The best unconstrained model of a small tensor, from an algebraic start and random ones."""
     inner = search.inner_job(job, max_iter=CORE_ITERATIONS, init=None, constraints=Constraints())
     problem = core_problem(core, job.rank, job)
-    return search.best_of(problem, _core_starts(problem, inner), search.fastest, inner, search.HEAT)
+    count = job.starts or max(search.default_starts(problem, job.rank, CORE_STARTS), 2)
+    return search.best_of(problem, _starts(problem, inner, count), search.fastest, inner, search.HEAT)
 
 
 def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, Run, list[float]]:
@@ -50,7 +49,9 @@ def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, R
     inner = search.inner_job(job, max_iter=2 * CORE_ITERATIONS)
     problem = CompressedProblem(tucker, job.rank, job)
     problem.scale = scale
-    starts = (starting_point(problem, inner, number) for number in range(job.starts or 3))
+    starts = list(starting_points(problem, inner, 3))
+    if job.init is None and (algebraic := algebraic_start(problem.core, inner)):
+        starts = [constrained(tucker.expand(algebraic), job), *starts[:-1]]
     run, errors = search.best_of(problem, starts, search.accelerated_als, inner, 4 * search.HEAT)
     return run.factors, run, errors
 
@@ -59,16 +60,13 @@ def solve(problem: Problem, job: Job) -> Outcome:
     if job.init is not None:
         return search.solve_directly(problem, search.fastest, "auto", job)
     if not isinstance(problem, DenseProblem):
-        return search.solve_directly(
-            problem, search.fastest, "auto", job, search.default_starts(problem, job.rank**2, 3)
-        )
+        count = job.starts or max(search.default_starts(problem, job.rank**2, 3), 2)
+        return search.solve_directly(problem, search.fastest, "auto", job, _starts(problem, job, count))
     sizes = core_shape(problem.shape, job.rank)
     largest_product = problem.entries * min(size / length for size, length in zip(sizes, problem.shape))
     if 3 * math.prod(sizes) > problem.entries or 2 * largest_product * problem.dtype.itemsize > job.room:
         with job.monitor.phase("solve"):
-            small = problem.entries * job.rank <= 1 << 24 and not job.constraints.names()
-            count = job.starts or search.default_starts(problem, job.rank, 3)
-            starts = _core_starts(problem, job) if small else (starting_point(problem, job, n) for n in range(count))
+            starts = _starts(problem, job, job.starts or max(search.default_starts(problem, job.rank, CORE_STARTS), 2))
             run, errors = search.best_of(problem, starts, search.fastest, job, search.HEAT)
         return search.outcome(problem, run, errors, "auto", job)
     with job.monitor.phase("compress"):

@@ -15,7 +15,7 @@ from ..seams import Layout, Problem, Rows
 from .als import als
 from .driver import Job, Outcome, Run, Solver
 from .gauss_newton import balanced, gauss_newton, slopes_of
-from .starts import starting_point
+from .starts import starting_point, starting_points
 
 MakeSolver = Callable[[Problem, Factors, Job], Solver]
 
@@ -154,11 +154,12 @@ def _energies(problem: Problem, factors: Factors) -> np.ndarray:
     return problem.layout.sum(sum(sums, np.zeros(factors[mode].shape[1])))
 
 
-def solve_directly(problem: Problem, make: MakeSolver, method: str, job: Job, starts: int = 1) -> Outcome:
-    """Run one solver to its end from every start. ``starts`` applies unless the user named a number."""
+def solve_directly(
+    problem: Problem, make: MakeSolver, method: str, job: Job, starts: Iterable[Factors] | None = None
+) -> Outcome:
+    """Run one solver to its end from every start: by default, those that the job asks for."""
     with job.monitor.phase("solve"):
-        points = (starting_point(problem, job, number) for number in range(job.starts or starts))
-        run, errors = best_of(problem, points, make, job)
+        run, errors = best_of(problem, starts or starting_points(problem, job), make, job)
         if problem.known and job.init is None and job.tol != 0 and 5 * problem.known < math.prod(problem.shape):
             run = _redraw_weakest(problem, run, make, job, len(errors))
             errors[int(np.argmin(errors))] = run.error

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -35,6 +35,11 @@ def starting_point(problem: Problem, job: Job, number: int) -> Factors:
             factor /= np.sqrt(problem.layout.sum(column_norms(factor) ** 2).max()) or 1.0
         factors[mode] = np.abs(factor) if mode in job.constraints.nonneg else factor
     return factors
+
+
+def starting_points(problem: Problem, job: Job, count: int = 1) -> Iterator[Factors]:
+    """``count`` applies unless the user named a number."""
+    return (starting_point(problem, job, number) for number in range(job.starts or count))
 
 
 def _owned(problem: Problem, mode: int, factor: np.ndarray) -> np.ndarray:
@@ -81,25 +86,12 @@ def hosvd_start(problem: Problem, job: Job) -> Factors:
     return factors
 
 
-def algebraic_start(core: np.ndarray, rank: int, rng: np.random.Generator) -> Factors | None:
-    """Diagonalise two mixtures of a small tensor's slices together: exact for a tensor of that rank.
-
-    None unless the order is at least 3 and two modes are as long as the rank.
-    """
-    first, second, *rest = axes = np.argsort(core.shape, kind="stable")[::-1]
-    slices = core.transpose(axes).reshape(core.shape[first], core.shape[second], -1)
-    if not rest or core.shape[second] < rank or slices.shape[2] < 2:
-        return None
-    unfoldings = [np.moveaxis(slices, axis, 0).reshape(slices.shape[axis], -1) for axis in range(2)]
-    left, right = (np.linalg.eigh(u @ u.T)[1][:, -rank:] for u in unfoldings)
-    small = np.einsum("ir,js,ijk->rsk", left, right, slices, optimize=True)
-    mixed = small @ (small.reshape(rank * rank, -1).T @ rng.standard_normal((rank * rank, 2)))
-    values, vectors = np.linalg.eig(mixed[:, :, 0] @ np.linalg.pinv(mixed[:, :, 1]))
-    factors = {first: left @ np.where(values.imag < 0, vectors.imag, vectors.real)}
-    # Each row that is left is one component's rank-one tensor in the other modes.
-    remainder = np.linalg.pinv(factors[first]) @ unfoldings[0]
-    for mode in axes[1:-1]:
-        u, s, vt = np.linalg.svd(remainder.reshape(rank, core.shape[mode], -1), full_matrices=False)
-        factors[mode], remainder = u[:, :, 0].T, s[:, :1] * vt[:, 0]
-    factors[axes[-1]] = remainder.T
-    return [factors[mode] for mode in range(core.ndim)]
+def constrained(factors: Factors, job: Job) -> Factors:
+    """A free model as a start: in a non-negative mode, each column keeps its larger side."""
+    factors, signed = list(factors), sorted(set(range(len(factors))) - job.constraints.nonneg)
+    for mode in job.constraints.nonneg:
+        signs = np.where((factors[mode] * np.abs(factors[mode])).sum(axis=0) < 0, -1.0, 1.0)
+        factors[mode] = (factors[mode] * signs).clip(min=0)
+        if signed:
+            factors[signed[0]] = factors[signed[0]] * signs
+    return factors
