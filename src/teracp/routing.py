@@ -84,7 +84,9 @@ def _in_memory(data: Any, method: ALS | GaussNewton | None, job: Job) -> Outcome
     if not hasattr(data, "absent"):
         return strategy.solve(problem, job)
     starts = search.default_starts(problem, 2 * job.rank, SPARSE_STARTS) if job.init is None and job.tol != 0 else 1
-    return search.solve_directly(problem, search.accelerated_als, "ALS", job, starting_points(problem, job, starts))
+    return search.solve_directly(
+        problem, search.accelerated_als, "ALS", job, starting_points(problem, job, starts), redraw=True
+    )
 
 
 def describe_plan(data: Any, rank: int, scheme: str, budget: int) -> tuple[str, int]:

@@ -97,3 +97,20 @@ def test_the_algebraic_start_is_exact(shape, order):
 def test_many_modes_shorter_than_the_rank(seed):
     truth = planted((4,) * 8, 6, noise=0.1, seed=seed)
     assert teracp.cp(truth[...], 6).info.rel_error <= true_error(truth, truth.model())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_default_finds_every_cluster(seed):
+    rng = np.random.default_rng(seed)
+    factors = [rng.random((120, 10)) * (np.arange(120)[:, None] // 12 == np.arange(10)) for _ in range(3)]
+    model = teracp.cp(sparse(teracp.gallery.Planted(np.ones(10), factors)[...]), 10)
+    assert model.info.rel_error < 1e-6 and np.diff(model.info.history).max() < 1e-9
+
+
+@pytest.mark.parametrize("nonneg", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_start_finds_every_component_despite_gaps(nonneg, seed):
+    factors = [factor.clip(min=0) if nonneg else factor for factor in planted((20,) * 4, 6, seed=seed).factors]
+    truth = teracp.gallery.Planted(np.geomspace(1, 10, 6), factors, noise=0.1)
+    X = np.where(np.random.default_rng(seed).random(truth.shape) < 0.3, np.nan, truth[...])
+    assert teracp.cp(X, 6, nonneg=nonneg, starts=1).info.rel_error <= true_error(X, truth.model())

@@ -61,7 +61,7 @@ def solve(problem: Problem, job: Job) -> Outcome:
         return search.solve_directly(problem, search.fastest, "auto", job)
     if not isinstance(problem, DenseProblem):
         count = job.starts or max(search.default_starts(problem, job.rank**2, 3), 2)
-        return search.solve_directly(problem, search.fastest, "auto", job, _starts(problem, job, count))
+        return search.solve_directly(problem, search.fastest, "auto", job, _starts(problem, job, count), redraw=True)
     sizes = core_shape(problem.shape, job.rank)
     largest_product = problem.entries * min(size / length for size, length in zip(sizes, problem.shape))
     if 3 * math.prod(sizes) > problem.entries or 2 * largest_product * problem.dtype.itemsize > job.room:

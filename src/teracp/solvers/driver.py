@@ -145,6 +145,13 @@ class Run:
             self._solver.close()
         return self
 
+    def succeed(self, other: Run) -> Run:
+        """Take over from a run that this one has beaten: the history is of the best point so far."""
+        kept = [step for step, error in enumerate(self.history) if error < other.error]
+        self.history = other.history + [self.history[step] for step in kept]
+        self.times = other.times + [self.times[step] for step in kept]
+        return self
+
     def _verdict(self) -> str:
         tol = DEFAULT_TOL if self._job.tol is None else self._job.tol
         if self._job.interrupted():

@@ -11,17 +11,17 @@ import numpy as np
 
 from ..algebra import Factors
 from ..machine.arrays import host
-from ..seams import Layout, Problem, Rows
+from ..seams import Layout, Problem
 from .als import als
 from .driver import Job, Outcome, Run, Solver
 from .gauss_newton import balanced, gauss_newton, slopes_of
-from .starts import starting_point, starting_points
+from .redraw import few_cells_known, redraw_weakest
+from .starts import starting_points
 
 MakeSolver = Callable[[Problem, Factors, Job], Solver]
 
 WARM_UP = 10  # sweeps of ALS before Gauss-Newton may take over
 HEAT = 25  # iterations that each start of a race is given
-REDRAWS = 8  # of a component that lead nowhere, before the search gives up
 AGREEMENT = 1e-4  # relative difference between errors that count as the same optimum
 
 
@@ -121,47 +121,22 @@ def outcome(problem: Problem, run: Run, errors: list[float], method: str, job: J
     )
 
 
-def _redraw_weakest(problem: Problem, best: Run, make: MakeSolver, job: Job, first: int) -> Run:
-    """With few cells known, a component often settles on a handful of them and misses a real one.
-
-    So the one that explains least is drawn afresh, for as long as that leads somewhere better.
-    """
-    failures = 0
-    for number in range(first, first + 2 * job.rank + REDRAWS):
-        if best.stop_reason != "converged" or failures == REDRAWS:
-            break
-        weakest = np.argsort(_energies(problem, best.factors))[failures // 4 % job.rank]
-        start = [host(factor).copy() for factor in best.factors]
-        for factor, fresh in zip(start, starting_point(problem, job, number)):
-            factor[:, weakest] = fresh[:, weakest]
-        start[problem.order[0]][:, weakest] = 0  # so the others are undisturbed until it is solved for
-        run = launch(problem, start, make, job).advance(HEAT)
-        better = run.error < (1 - 10 * AGREEMENT) * best.error
-        best, failures = (run.advance(), 0) if better else (best, failures + 1)
-        if run.stop_reason == "interrupted":
-            best.stop_reason = run.stop_reason
-    return best
-
-
-def _energies(problem: Problem, factors: Factors) -> np.ndarray:
-    """Each component's squared norm over the known cells."""
-    mode = problem.order[0]
-
-    def energies(rows: Rows, _: np.ndarray, grams: Any) -> np.ndarray:
-        return host(np.einsum("ir,irr->r", np.square(factors[mode][rows], dtype=float), grams))
-
-    sums = problem.engine(factors).equations(mode, energies)
-    return problem.layout.sum(sum(sums, np.zeros(factors[mode].shape[1])))
-
-
 def solve_directly(
-    problem: Problem, make: MakeSolver, method: str, job: Job, starts: Iterable[Factors] | None = None
+    problem: Problem,
+    make: MakeSolver,
+    method: str,
+    job: Job,
+    starts: Iterable[Factors] | None = None,
+    redraw: bool = False,
 ) -> Outcome:
-    """Run one solver to its end from every start: by default, those that the job asks for."""
+    """Run one solver to its end from every start: by default, those that the job asks for.
+
+    With ``redraw``, or with few cells known, a start of our own choosing is then improved piecemeal.
+    """
     with job.monitor.phase("solve"):
         run, errors = best_of(problem, starts or starting_points(problem, job), make, job)
-        if problem.known and job.init is None and job.tol != 0 and 5 * problem.known < math.prod(problem.shape):
-            run = _redraw_weakest(problem, run, make, job, len(errors))
+        if (redraw or few_cells_known(problem)) and job.init is None and job.tol != 0:
+            run = redraw_weakest(problem, run, lambda start: launch(problem, start, make, job), job, len(errors))
             errors[int(np.argmin(errors))] = run.error
     return outcome(problem, run, errors, method, job)
 
