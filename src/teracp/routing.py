@@ -22,6 +22,7 @@ from .seams import Problem
 from .solvers import search
 from .solvers.driver import Job, Outcome
 from .solvers.masked import pair_count
+from .solvers.redraw import redraw_weakest
 from .solvers.starts import starting_points
 from .source import Source, is_mapped
 from .sparse.cells import RowFormat, rows_in_use
@@ -85,7 +86,7 @@ def _in_memory(data: Any, method: ALS | GaussNewton | None, job: Job) -> Outcome
         return strategy.solve(problem, job)
     starts = search.default_starts(problem, 2 * job.rank, SPARSE_STARTS) if job.init is None and job.tol != 0 else 1
     return search.solve_directly(
-        problem, search.accelerated_als, "ALS", job, starting_points(problem, job, starts), redraw=True
+        problem, search.accelerated_als, "ALS", job, starting_points(problem, job, starts), redraw_weakest
     )
 
 

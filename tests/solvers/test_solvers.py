@@ -108,7 +108,7 @@ def test_the_default_finds_every_cluster(seed):
 
 
 @pytest.mark.parametrize("nonneg", [False, True])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(5))
 def test_one_start_finds_every_component_despite_gaps(nonneg, seed):
     factors = [factor.clip(min=0) if nonneg else factor for factor in planted((20,) * 4, 6, seed=seed).factors]
     truth = teracp.gallery.Planted(np.geomspace(1, 10, 6), factors, noise=0.1)

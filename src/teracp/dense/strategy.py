@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 import numpy as np
 
-from ..algebra import Factors
+from ..algebra import Factors, reconstruct
 from ..seams import Problem
 from ..solvers import search
 from ..solvers.driver import Job, Outcome, Run
 from ..solvers.masked import MaskedProblem
+from ..solvers.redraw import improve
 from ..solvers.starts import constrained, starting_point, starting_points
 from ..solvers.update import Constraints
+from ..source import Source
 from .algebraic import algebraic_start
 from .compress import CompressedProblem, Tucker, compress, core_problem, core_shape
 from .engine import DenseProblem
+from .products import piece
 
 CORE_STARTS = 6
 CORE_ITERATIONS = 200
 
 
-def _starts(problem: Problem, job: Job, count: int) -> Iterator[Factors]:
+def _starts(problem: DenseProblem, job: Job, count: int) -> Iterator[Factors]:
     """An algebraic start where there is one, and random ones to make up the count."""
-    values = problem.values if isinstance(problem, MaskedProblem) else problem  # zeros in the gaps act as noise
-    algebraic = algebraic_start(cast(DenseProblem, values), job)
+    algebraic = algebraic_start(problem, job)
     if algebraic is not None:
         yield constrained(algebraic, job)
     for number in range(count - (algebraic is not None)):
@@ -56,12 +58,35 @@ def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, R
     return run.factors, run, errors
 
 
+def _fill_and_restart(problem: MaskedProblem, best: Run, launch: Callable[[Factors], Run], job: Job) -> Run:
+    """With its gaps filled from the model so far, the data has an algebraic start, which sees what the model missed."""
+    values, pattern = (cast(DenseProblem, part) for part in (problem.values, problem.pattern))
+    data, known, source = (
+        values.stored.data,
+        pattern.stored.data.reshape(values.stored.data.shape),
+        Source(values.stored.data),
+    )
+
+    def fill(model: Factors | None) -> None:
+        for box in source.boxes(source.block(piece(data))):
+            guess = reconstruct([f[rows] for f, rows in zip(model, box)]) * values.scale if model else 0
+            np.copyto(data[box], guess, where=~known[box])
+
+    def propose(best: Run, *_: int) -> Factors | None:
+        fill(values.stored.by_axis(best.factors))  # the data is the fit's own copy
+        start = algebraic_start(values, job)
+        fill(None)
+        return start and constrained(start, job)
+
+    return improve(best, launch, propose, tries=1, sweeps=8, most=job.rank)
+
+
 def solve(problem: Problem, job: Job) -> Outcome:
     if job.init is not None:
         return search.solve_directly(problem, search.fastest, "auto", job)
     if not isinstance(problem, DenseProblem):
-        count = job.starts or max(search.default_starts(problem, job.rank**2, 3), 2)
-        return search.solve_directly(problem, search.fastest, "auto", job, _starts(problem, job, count), redraw=True)
+        starts = starting_points(problem, job, search.default_starts(problem, job.rank**2, 3))
+        return search.solve_directly(problem, search.fastest, "auto", job, starts, _fill_and_restart)
     sizes = core_shape(problem.shape, job.rank)
     largest_product = problem.entries * min(size / length for size, length in zip(sizes, problem.shape))
     if 3 * math.prod(sizes) > problem.entries or 2 * largest_product * problem.dtype.itemsize > job.room:

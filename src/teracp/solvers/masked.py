@@ -24,20 +24,20 @@ class MaskedProblem(Problem):
     """``values`` has zeros in the missing cells, and ``pattern`` is prepared for ``pair_count(rank)``."""
 
     def __init__(self, values: Problem, pattern: Problem, residual: Callable[[Factors], float]) -> None:
-        self.values, self._pattern, self._residual = values, pattern, residual
+        self.values, self.pattern, self._residual = values, pattern, residual
         self.name, self.shape, self.dtype = values.name, values.shape, values.dtype
         self.order, self.layout = pattern.order, values.layout
         self.norm2, self.scale = values.norm2, values.scale
         self.entries, self.known = values.entries, round(pattern.norm2)
 
     def engine(self, factors: Factors) -> _MaskedEngine:
-        return _MaskedEngine(self.values, self._pattern, factors)
+        return _MaskedEngine(self.values, self.pattern, factors)
 
     def residual(self, factors: Factors) -> float:
         return self._residual(factors)
 
     def bytes_folded(self) -> int | None:
-        values, pattern = self.values.bytes_folded(), self._pattern.bytes_folded()
+        values, pattern = self.values.bytes_folded(), self.pattern.bytes_folded()
         return None if values is None or pattern is None else values + pattern
 
     def covariance(self, mode: int) -> Callable[[np.ndarray], np.ndarray]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -19,6 +20,7 @@ from .redraw import few_cells_known, redraw_weakest
 from .starts import starting_points
 
 MakeSolver = Callable[[Problem, Factors, Job], Solver]
+Rescue = Callable[[Any, Run, Callable[[Factors], Run], Job], Run]
 
 WARM_UP = 10  # sweeps of ALS before Gauss-Newton may take over
 HEAT = 25  # iterations that each start of a race is given
@@ -127,16 +129,19 @@ def solve_directly(
     method: str,
     job: Job,
     starts: Iterable[Factors] | None = None,
-    redraw: bool = False,
+    rescue: Rescue | None = None,
 ) -> Outcome:
     """Run one solver to its end from every start: by default, those that the job asks for.
 
-    With ``redraw``, or with few cells known, a start of our own choosing is then improved piecemeal.
+    ``rescue`` then tries to leave a poor optimum, and with few cells known so does redrawing.
     """
     with job.monitor.phase("solve"):
         run, errors = best_of(problem, starts or starting_points(problem, job), make, job)
-        if (redraw or few_cells_known(problem)) and job.init is None and job.tol != 0:
-            run = redraw_weakest(problem, run, lambda start: launch(problem, start, make, job), job, len(errors))
+        if job.init is None and job.tol != 0:
+            relaunch = functools.partial(launch, problem, make=make, job=job)
+            run = rescue(problem, run, relaunch, job) if rescue else run
+            if few_cells_known(problem) and rescue is not redraw_weakest:
+                run = redraw_weakest(problem, run, relaunch, job)
             errors[int(np.argmin(errors))] = run.error
     return outcome(problem, run, errors, method, job)
 
