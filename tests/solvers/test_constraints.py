@@ -110,6 +110,8 @@ def test_il2():
 
 @pytest.mark.parametrize(("name", "missing"), [("sugar.mat", 4288), ("ostia_monthly.nc", 110_970)])
 def test_real_files_with_gaps(shared, name, missing):
+    if name.endswith(".nc"):
+        pytest.importorskip("netCDF4")
     X = teracp.load(shared / "dense" / name)
     model = teracp.cp(X, 3, max_iter=50)
     assert model.info.known == X.size - missing
