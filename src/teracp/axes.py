@@ -19,6 +19,15 @@ def label_array(labels: Any) -> np.ndarray:
     return array if array.dtype.kind in "biufMm" else array.astype(TEXT)
 
 
+def same_labels(a: np.ndarray, b: np.ndarray) -> bool:
+    """Arrays of one kind compare quickly. Lists settle the rest, such as 1 beside 1.0."""
+    return (
+        a is b
+        or (a.dtype.kind == b.dtype.kind and np.array_equal(a, b, a.dtype.kind in "fM"))
+        or a.tolist() == b.tolist()
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Axes:
     """Per mode: the length, a name, and a label for each row that is kept.

@@ -111,4 +111,4 @@ def ttv(X: Any, vectors: Any, modes: int | str | Sequence[int | str]) -> Any:
             product = Products(pool).contract(around(value, axis, axis), vector)
             order.remove(mode)
             value = product.reshape([axes.shape[m] for m in order])
-    return value.transpose(inverse([left.index(mode) for mode in order])) if left else float(value)
+    return value.transpose(inverse(order)) if left else float(value)

@@ -81,7 +81,7 @@ def test_the_engine_in_any_storage_and_update_order(device, shape, room, rotatin
     X, placed = X.transpose(axes), reference.on(device, X).transpose(axes)
     factors = reference.random_factors(X.shape, 4)
     problem = DenseProblem(Stored(placed, X.dtype), 4, Products(), room)
-    assert np.may_share_memory(problem.stored.data, placed)
+    assert np.shares_memory(problem.stored.data, placed)
     if rotating and X.ndim > 2:
         problem.plan = problem.plan._replace(trees=problem.plan.planner.rotating(problem.plan.order)[1])
     engine = problem.engine(factors)

@@ -6,17 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..axes import same_labels
 from ..foreign import as_tensor
 from ..model import CPModel
 from ..tensor import SparseTensor
-
-
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    return (
-        a is b
-        or (a.dtype.kind == b.dtype.kind and np.array_equal(a, b, a.dtype.kind in "fM"))
-        or a.tolist() == b.tolist()
-    )
 
 
 def aligned(model: CPModel, X: Any, free: int | None = None) -> Any:
@@ -33,7 +26,7 @@ def aligned(model: CPModel, X: Any, free: int | None = None) -> Any:
         labels, own = axes.labels[mode], ours.labels[mode]
         if mode == free:
             shape[mode] = axes.shape[mode]
-        elif labels is not None and own is not None and not _same(labels, own):
+        elif labels is not None and own is not None and not same_labels(labels, own):
             if not sparse:
                 raise ValueError(f"the labels of {ours.name(mode)} differ from the model's, or are in another order")
             columns[mode] = ours.rows_of_labels(mode, labels)[columns[mode]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import request
 from ..algebra import column_norms, hadamard
-from ..axes import Axes
+from ..axes import Axes, same_labels
 
 
 class Match(NamedTuple):
@@ -22,7 +22,7 @@ def match(a: Any, b: Any) -> Match:
     from scipy.optimize import linear_sum_assignment
 
     for mode, (ours, theirs) in enumerate(zip(getattr(a, "labels", ()), getattr(b, "labels", ()))):
-        if ours is not None and theirs is not None and ours.tolist() != theirs.tolist():
+        if ours is not None and theirs is not None and not same_labels(ours, theirs):
             raise ValueError(f"the models label the rows of mode {mode} differently, so they cannot be compared")
     axes = Axes.of(tuple(map(len, a.factor_matrices if hasattr(a, "factor_matrices") else a[1])))
     units = [

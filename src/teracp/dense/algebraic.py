@@ -11,7 +11,7 @@ import numpy as np
 from ..algebra import Factors
 from ..solvers.driver import Job
 from ..solvers.starts import PENCIL
-from .compress import compress, core_shape
+from .compress import compress, core_shape, working_bytes
 from .engine import DenseProblem, Stored
 
 ROUNDS = 10  # of the power method
@@ -25,17 +25,16 @@ def algebraic_start(problem: DenseProblem, job: Job) -> Factors | None:
     stored, rank = problem.stored, job.rank
     lengths = stored.data.shape
     ways = [(lengths[:a], lengths[a:b], lengths[b:]) for a, b in itertools.combinations(range(1, len(lengths)), 2)]
-    ways = [way for way in ways if (sizes := sorted(map(math.prod, way)))[0] > 1 and sizes[1] >= rank]
+    ways = [way for way in ways if (three := sorted(map(math.prod, way)))[0] > 1 and three[1] >= rank]
     if not ways:
         return None
     groups = max(ways, key=lambda way: sorted(map(math.prod, way)))
     shape = tuple(map(math.prod, groups))
-    sizes = list(core_shape(shape, rank))
-    product = stored.data.nbytes * min(size / length for size, length in zip(sizes, shape))
-    if 2 * product + 32 * math.prod(sizes) > min(job.room, job.memory):
+    data, sizes = Stored(stored.data.reshape(shape), problem.dtype), core_shape(shape, rank)
+    three_way = DenseProblem(data, rank, problem.products, norm2=problem.norm2, scale=problem.scale)
+    if working_bytes(three_way, sizes) + 32 * math.prod(sizes) > min(job.room, job.memory):
         return None
-    data = Stored(stored.data.reshape(shape), problem.dtype)
-    tucker = compress(DenseProblem(data, rank, problem.products, norm2=problem.norm2, scale=problem.scale), sizes, job)
+    tucker = compress(three_way, sizes, job)
     merged = tucker.expand(_diagonalise(tucker.core, rank, job.rng(PENCIL)))
     by_axis = [factor for whole, group in zip(merged, groups) for factor in _split(whole.T, group)]
     return [by_axis[axis] for axis in problem.axis_of]

@@ -51,6 +51,11 @@ def core_shape(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
     return tuple(min(n, rank + max(5, rank // 2), math.prod(shape) // n) for n in shape)
 
 
+def working_bytes(problem: DenseProblem, sizes: Sequence[int]) -> float:
+    """What ``compress`` takes: twice its first product, which is the largest."""
+    return 2 * problem.stored.data.nbytes * min(size / length for size, length in zip(sizes, problem.shape))
+
+
 def compress(problem: DenseProblem, sizes: Sequence[int], job: Job) -> Tucker:
     """Sequentially truncated HOSVD, the mode that shrinks most first. The result is on the host."""
     data, modes, unit = problem.stored.data, list(problem.stored.modes), 1 / problem.scale

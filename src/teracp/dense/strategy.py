@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import cast
@@ -14,11 +15,11 @@ from ..solvers import search
 from ..solvers.driver import Job, Outcome, Run
 from ..solvers.masked import MaskedProblem
 from ..solvers.redraw import improve
-from ..solvers.starts import constrained, starting_point, starting_points
+from ..solvers.starts import constrained, starting_points
 from ..solvers.update import Constraints
 from ..source import Source
 from .algebraic import algebraic_start
-from .compress import CompressedProblem, Tucker, compress, core_problem, core_shape
+from .compress import CompressedProblem, Tucker, compress, core_problem, core_shape, working_bytes
 from .engine import DenseProblem
 from .products import piece
 
@@ -26,21 +27,22 @@ CORE_STARTS = 6
 CORE_ITERATIONS = 200
 
 
-def _starts(problem: DenseProblem, job: Job, count: int) -> Iterator[Factors]:
-    """An algebraic start where there is one, and random ones to make up the count."""
-    algebraic = algebraic_start(problem, job)
-    if algebraic is not None:
-        yield constrained(algebraic, job)
-    for number in range(count - (algebraic is not None)):
-        yield starting_point(problem, job, number)
+def _starts(problem: Problem, job: Job, algebraic: Factors | None, count: int) -> Iterator[Factors]:
+    """The algebraic start if there is one, and then others. ``count`` applies unless the user named a number."""
+    first = [constrained(algebraic, job)] if algebraic else []
+    return itertools.islice(itertools.chain(first, starting_points(problem, job, count)), job.starts or count)
+
+
+def _race(problem: DenseProblem, job: Job) -> tuple[Run, list[float]]:
+    count = max(search.default_starts(problem, job.rank, CORE_STARTS), 2)
+    starts = _starts(problem, job, algebraic_start(problem, job), count)
+    return search.best_of(problem, starts, search.fastest, job, search.HEAT)
 
 
 def solve_core(core: np.ndarray, job: Job) -> tuple[Run, list[float]]:
     """The best unconstrained model of a small tensor, from an algebraic start and random ones."""
     inner = search.inner_job(job, max_iter=CORE_ITERATIONS, init=None, constraints=Constraints())
-    problem = core_problem(core, job.rank, job)
-    count = job.starts or max(search.default_starts(problem, job.rank, CORE_STARTS), 2)
-    return search.best_of(problem, _starts(problem, inner, count), search.fastest, inner, search.HEAT)
+    return _race(core_problem(core, job.rank, job), inner)
 
 
 def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, Run, list[float]]:
@@ -51,9 +53,8 @@ def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, R
     inner = search.inner_job(job, max_iter=2 * CORE_ITERATIONS)
     problem = CompressedProblem(tucker, job.rank, job)
     problem.scale = scale
-    starts = list(starting_points(problem, inner, 3))
-    if job.init is None and (algebraic := algebraic_start(problem.core, inner)):
-        starts = [constrained(tucker.expand(algebraic), job), *starts[:-1]]
+    algebraic = algebraic_start(problem.core, inner) if job.init is None else None
+    starts = _starts(problem, inner, algebraic and tucker.expand(algebraic), 3)
     run, errors = search.best_of(problem, starts, search.accelerated_als, inner, 4 * search.HEAT)
     return run.factors, run, errors
 
@@ -61,11 +62,8 @@ def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, R
 def _fill_and_restart(problem: MaskedProblem, best: Run, launch: Callable[[Factors], Run], job: Job) -> Run:
     """With its gaps filled from the model so far, the data has an algebraic start, which sees what the model missed."""
     values, pattern = (cast(DenseProblem, part) for part in (problem.values, problem.pattern))
-    data, known, source = (
-        values.stored.data,
-        pattern.stored.data.reshape(values.stored.data.shape),
-        Source(values.stored.data),
-    )
+    data = values.stored.data
+    known, source = pattern.stored.data.reshape(data.shape), Source(data)
 
     def fill(model: Factors | None) -> None:
         for box in source.boxes(source.block(piece(data))):
@@ -88,11 +86,9 @@ def solve(problem: Problem, job: Job) -> Outcome:
         starts = starting_points(problem, job, search.default_starts(problem, job.rank**2, 3))
         return search.solve_directly(problem, search.fastest, "auto", job, starts, _fill_and_restart)
     sizes = core_shape(problem.shape, job.rank)
-    largest_product = problem.entries * min(size / length for size, length in zip(sizes, problem.shape))
-    if 3 * math.prod(sizes) > problem.entries or 2 * largest_product * problem.dtype.itemsize > job.room:
+    if 3 * math.prod(sizes) > problem.entries or working_bytes(problem, sizes) > job.room:
         with job.monitor.phase("solve"):
-            starts = _starts(problem, job, job.starts or max(search.default_starts(problem, job.rank, CORE_STARTS), 2))
-            run, errors = search.best_of(problem, starts, search.fastest, job, search.HEAT)
+            run, errors = _race(problem, job)
         return search.outcome(problem, run, errors, "auto", job)
     with job.monitor.phase("compress"):
         tucker = compress(problem, sizes, job)
