@@ -14,8 +14,8 @@ import threadpoolctl
 from common import THREADS, add_parts, header, process, row, run_parts, save_plot, timed
 
 import teracp
+from teracp.core.source import Source
 from teracp.gallery import Planted, planted
-from teracp.source import Source
 
 HERE = Path(__file__).parent
 MEASURED = {"Streamed": [], "Paracomp": []}

@@ -12,7 +12,7 @@ from reference import K, Lazy, full, random_factors, sparse, true_error
 
 import teracp
 from teracp.gallery import planted
-from teracp.progress import Progress
+from teracp.machine.progress import Progress
 
 KINDS = {"dense": lambda X: X, "fortran": np.asfortranarray, "sparse": sparse, "lazy": Lazy}
 kinds = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)

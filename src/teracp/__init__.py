@@ -3,14 +3,15 @@
 from . import gallery
 from .analysis.match import match
 from .analysis.rank import select_rank
-from .api import ConvergenceWarning, DegeneracyWarning, Interrupted, cp
-from .distributed.partition import Partition, partition
+from .api.calls import cp
+from .api.fit import ConvergenceWarning, DegeneracyWarning, Interrupted
+from .api.model import CPModel, load_model
+from .api.products import mttkrp, ttv
+from .core.model import FitInfo
+from .core.tensor import SparseTensor
+from .engines.distributed.partition import Partition, partition
 from .io.load import load, save
-from .io.model_file import load_model
-from .methods import ALS, GaussNewton, Paracomp, Streamed
-from .model import CPModel, FitInfo
-from .products import mttkrp, ttv
-from .tensor import SparseTensor
+from .strategies.methods import ALS, GaussNewton, Paracomp, Streamed
 
 __all__ = [
     "ALS",

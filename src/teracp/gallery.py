@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from . import checks
-from .algebra import Factors, hadamard, khatri_rao
-from .canonical import canonical
+from .api.model import CPModel
+from .core import checks
+from .core.algebra import Factors, hadamard, khatri_rao
+from .core.canonical import canonical
 from .machine.arrays import cupy, host, namespace, scratch
 from .machine.threads import spans
-from .model import CPModel
 
 
 class Planted:

@@ -8,14 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import teracp
-from teracp.dense import products, strategy
-from teracp.dense.engine import DenseProblem, Stored
-from teracp.dense.plan import Planner, plan
-from teracp.dense.products import Products
+from teracp.core.seams import collect
+from teracp.engines.dense import products
+from teracp.engines.dense.engine import DenseProblem, Stored
+from teracp.engines.dense.plan import Planner, plan
+from teracp.engines.dense.products import Products
+from teracp.engines.tree import Node
 from teracp.machine.arrays import host
 from teracp.machine.threads import Threads
-from teracp.seams import collect
-from teracp.tree import Node
+from teracp.strategies import compressed as strategy
 
 lengths = st.sampled_from([1, 2, 7, 8, 33, 1100])
 either = pytest.mark.parametrize("compiled", [False, True])

@@ -8,10 +8,10 @@ import numpy as np
 from mpi4py import MPI
 
 import teracp
-from teracp.distributed.layout import joined
-from teracp.distributed.reading import load_share
+from teracp.engines.distributed.layout import joined
+from teracp.engines.distributed.reading import load_share
+from teracp.engines.gpu.card import opened
 from teracp.gallery import planted
-from teracp.gpu.card import opened
 from teracp.io import numbers
 
 comm, folder = MPI.COMM_WORLD, Path(sys.argv[1])

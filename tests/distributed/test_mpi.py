@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import teracp
-from teracp.distributed import partitioners
+from teracp.engines.distributed import partitioners
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="mpiexec is not installed: it comes with the mpi extra")
@@ -68,7 +68,7 @@ def test_bad_input_ends_the_job_with_one_message(rank, cause, tmp_path):
 FAILING = """
 import os, sys, teracp
 from mpi4py import MPI
-from teracp.progress import Progress
+from teracp.machine.progress import Progress
 def step(self, iteration, error):
     if iteration == 3 and MPI.COMM_WORLD.rank == 1:
         os.kill(os.getpid(), 9) if sys.argv[1] == "killed" else 1 / 0

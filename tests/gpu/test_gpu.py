@@ -186,7 +186,7 @@ import inspect, json, sys, cupy, numpy as np
 from cuda.core import Program, ProgramOptions
 from cuda.pathfinder import find_nvidia_header_directory
 from cupyx.jit import _compile, _cuda_types as types
-from teracp.gpu import kernels
+from teracp.engines.gpu import kernels
 own = cupy.__path__[0] + "/_core/include"
 folders = [own, f"{own}/cupy/_cccl/libcudacxx", f"{own}/cupy/_cccl/thrust", find_nvidia_header_directory("cudart")]
 options = ProgramOptions(

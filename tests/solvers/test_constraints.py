@@ -9,7 +9,7 @@ from scipy.optimize import nnls
 
 import teracp
 from teracp.machine.arrays import host
-from teracp.solvers.update import LeastSquares, NonNegative
+from teracp.objectives.update import LeastSquares, NonNegative
 
 FITS = {
     "dense": lambda *given, **options: teracp.cp(*given, **options),

@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import teracp
-from teracp.gpu.card import opened
+from teracp.core.seams import Layout, collect
+from teracp.core.sorting import sort_order
+from teracp.engines.gpu.card import opened
+from teracp.engines.sparse import plan, tree_engine
+from teracp.engines.sparse.cells import RowFormat, rows_in_use
+from teracp.engines.tree import Node
 from teracp.machine.arrays import host
 from teracp.machine.threads import Threads
-from teracp.seams import Layout, collect
-from teracp.sparse import plan, tree_engine
-from teracp.sparse.cells import RowFormat, rows_in_use
-from teracp.sparse.prepare import local_problem
-from teracp.sparse.sorting import sort_order
-from teracp.tree import Node
+from teracp.strategies.listed import local_problem
 
 SCHEMES = ["coo", "csf", "one csf tree", "tree", "any tree", "auto", "cuda"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -55,11 +55,13 @@ def check(X, rank, scheme, threads, seed=0):
     with Threads(threads) as pool, pytest.MonkeyPatch.context() as patch, opened(device, X, None, Layout()) as card:
         if card:
             scheme = "auto"
-            patch.setattr("teracp.gpu.sparse.CHUNK", 2 * threads + 1)  # so that small tensors have many levels too
+            patch.setattr(
+                "teracp.engines.gpu.sparse.CHUNK", 2 * threads + 1
+            )  # so that small tensors have many levels too
         for module in ("tree_engine", "csf"):
-            patch.setattr(f"teracp.sparse.{module}.TASK_ENTRIES", 8)  # so that small tensors are split too
+            patch.setattr(f"teracp.engines.sparse.{module}.TASK_ENTRIES", 8)  # so that small tensors are split too
         if " " in scheme:
-            patch.setattr("teracp.sparse.problem.plan", forced)
+            patch.setattr("teracp.engines.sparse.problem.plan", forced)
         problem = local_problem(rows_in_use(X)[0], rank, X.dtype, scheme, tuple(range(order)), 1 << 40, pool, card)
         factors = [0.5 + factor for factor in reference.random_factors(X.shape, rank, seed)]
         engine = problem.engine(factors)
@@ -113,7 +115,7 @@ def test_repeats_are_summed_across_stretches(count, length, absent, step):
     coords, values = rng.integers(length, size=(count, 2)), rng.integers(-1, 2, size=count)
     np.add.at(expected, tuple(coords.T), values)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("teracp.tensor.STEP", step)
+        patch.setattr("teracp.core.tensor.STEP", step)
         X = teracp.SparseTensor(coords, values, expected.shape, absent=absent)
     assert np.array_equal(X.coords, np.argwhere(expected) if absent == "zero" else np.unique(coords, axis=0))
     assert np.array_equal(X.values, expected[tuple(X.coords.T)])

@@ -4,7 +4,7 @@ from reference import Lazy, true_error
 
 import teracp
 from teracp.gallery import Planted, planted
-from teracp.streaming import paracomp
+from teracp.strategies import paracomp
 
 pytestmark = pytest.mark.usefixtures("device")
 

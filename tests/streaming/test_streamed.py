@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from reference import K, Lazy, true_error
 
 import teracp
+from teracp.core.source import Source
 from teracp.gallery import Planted, planted
-from teracp.source import Source
 
 STREAMED = teracp.Streamed()
 pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("device")]
@@ -202,7 +202,7 @@ def test_a_failed_read_is_named_and_the_fit_resumes(method, tmp_path):
 
 KILLED = """
 import os, signal, sys, teracp
-from teracp.streaming import checkpoint
+from teracp.engines.streamed import checkpoint
 checkpoint.LEAST_SECONDS = 0
 record = checkpoint.Journal.record
 def record_and_die(journal, number, question, sums, blocks):

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra import evaluate
-from ..dense.compress import project
-from ..dense.engine import Stored
-from ..dense.products import Products
+from ..core.algebra import evaluate
+from ..core.alignment import aligned
+from ..core.model import Model
+from ..core.tensor import SparseTensor
+from ..engines.dense.compress import project
+from ..engines.dense.engine import Stored
+from ..engines.dense.products import Products
 from ..machine.threads import spans
-from ..model import CPModel
-from ..tensor import SparseTensor
-from .alignment import aligned
 from .projection import dense_residuals
 
 MAX_CORE = 1 << 20
 MAX_WORK = 1e12  # listed cells times the core's entries
 
 
-def core_consistency(model: CPModel, X: Any) -> float:
+def core_consistency(model: Model, X: Any) -> float:
     """100 if the best Tucker core for the model's factors is the identity, and far less if not.
 
     The core is the identity plus the residual's own core. NaN where it would be too large.

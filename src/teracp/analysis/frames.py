@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import checks
-from ..axes import TEXT
+from ..core import checks
+from ..core.alignment import aligned
+from ..core.axes import TEXT
+from ..core.model import Model
+from ..core.tensor import SparseTensor
 from ..io.atomic import replacing
-from ..model import CPModel
-from ..tensor import SparseTensor
-from .alignment import aligned
 
 
-def row_index(model: CPModel, mode: int, rows: Any = slice(None)) -> pd.Index:
+def row_index(model: Model, mode: int, rows: Any = slice(None)) -> pd.Index:
     labels = model.axes.row_labels(mode)[rows]
     return pd.Index(labels.astype(object) if labels.dtype == TEXT else labels, name=model.axes.name(mode))
 
 
-def to_frames(model: CPModel) -> dict[str, pd.DataFrame]:
+def to_frames(model: Model) -> dict[str, pd.DataFrame]:
     components = pd.RangeIndex(model.rank, name="component")
     return {
         model.axes.name(m): pd.DataFrame(f, row_index(model, m), components, copy=True)
@@ -39,7 +39,7 @@ def largest(scores: np.ndarray, count: int) -> np.ndarray:
     return places[np.lexsort([places, -scores[places]])]
 
 
-def top(model: CPModel, count: int, mode: int | str | None) -> pd.DataFrame:
+def top(model: Model, count: int, mode: int | str | None) -> pd.DataFrame:
     count, records = checks.whole(count, "the number of rows"), list[Any]()
     for component in range(model.rank):
         for m in range(len(model.shape)) if mode is None else [model.axes.number(mode)]:
@@ -51,7 +51,7 @@ def top(model: CPModel, count: int, mode: int | str | None) -> pd.DataFrame:
     return pd.DataFrame(records, columns=["component", "mode", "label", "loading"])
 
 
-def recommend(model: CPModel, given: Mapping[Any, Any], mode: int | str | None, count: int, known: Any) -> pd.Series:
+def recommend(model: Model, given: Mapping[Any, Any], mode: int | str | None, count: int, known: Any) -> pd.Series:
     axes = model.axes
     if not isinstance(given, Mapping):
         raise TypeError("given must be a dict from modes to labels")
@@ -84,7 +84,7 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if risky else cell
 
 
-def to_csv(model: CPModel, path: str | os.PathLike[str]) -> None:
+def to_csv(model: Model, path: str | os.PathLike[str]) -> None:
     """One table: the weights, and then a line for each row of each factor."""
     with replacing(Path(path)) as file:
         header = pd.DataFrame([["weights", "", *model.weights]], columns=["mode", "label", *range(model.rank)])

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import request
-from ..algebra import column_norms, hadamard
-from ..axes import Axes, same_labels
+from ..core.algebra import column_norms, hadamard
+from ..core.alignment import factors_of
+from ..core.axes import Axes, same_labels
 
 
 class Match(NamedTuple):
@@ -25,10 +25,7 @@ def match(a: Any, b: Any) -> Match:
         if ours is not None and theirs is not None and not same_labels(ours, theirs):
             raise ValueError(f"the models label the rows of mode {mode} differently, so they cannot be compared")
     axes = Axes.of(tuple(map(len, a.factor_matrices if hasattr(a, "factor_matrices") else a[1])))
-    units = [
-        [f / column_norms(f).clip(min=1e-300) for f in request.factors_of(model, axes, "a model")[1]]
-        for model in (a, b)
-    ]
+    units = [[f / column_norms(f).clip(min=1e-300) for f in factors_of(model, axes, "a model")[1]] for model in (a, b)]
     cosines = np.abs(hadamard([ours.T @ theirs for ours, theirs in zip(*units)])).clip(max=1)
     pairs = linear_sum_assignment(cosines, maximize=True)
     return Match(float(cosines[pairs].mean()), np.transpose(pairs), cosines[pairs])

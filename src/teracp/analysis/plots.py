@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib import dates, ticker
 
-from ..model import CPModel
+from ..core.model import Model
 from .frames import largest
 
 BLUE, ORANGE = "#2b6ca3", "#d9792b"
@@ -38,7 +38,7 @@ def _short(label: Any, most: int = 24) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[1 - most // 2 :]}"
 
 
-def is_ordered(model: CPModel, mode: int) -> bool:
+def is_ordered(model: Model, mode: int) -> bool:
     """Dates, dense axes and short runs of numbers are drawn as lines. Text and ids are categories."""
     labels, length = model.labels[mode], model.axes.kept[mode]
     if labels is not None and labels.dtype.kind not in "iuf":
@@ -46,7 +46,7 @@ def is_ordered(model: CPModel, mode: int) -> bool:
     return length > BARS and model.axes.ids(mode) is None and (model.info.nnz is None or length <= 366)
 
 
-def _loadings(panel: Any, model: CPModel, mode: int, component: int) -> None:
+def _loadings(panel: Any, model: Model, mode: int, component: int) -> None:
     column, labels = model.factors[mode][:, component], model.axes.row_labels(mode)
     if not is_ordered(model, mode):
         rows = np.arange(len(column)) if len(column) <= BARS else largest(np.abs(column), BARS)
@@ -72,7 +72,7 @@ def _loadings(panel: Any, model: CPModel, mode: int, component: int) -> None:
         panel.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=labels.dtype.kind != "f"))
 
 
-def plot_components(model: CPModel, components: Sequence[int], figure: Any = None) -> Any:
+def plot_components(model: Model, components: Sequence[int], figure: Any = None) -> Any:
     order = len(model.shape)
     figure = _figure(figure, 2.9 * order, 1.7 * len(components))
     for panels, component in zip(figure.subplots(len(components), order, squeeze=False), components):
@@ -83,7 +83,7 @@ def plot_components(model: CPModel, components: Sequence[int], figure: Any = Non
     return figure
 
 
-def plot_fit(model: CPModel, figure: Any = None) -> Any:
+def plot_fit(model: Model, figure: Any = None) -> Any:
     figure = _figure(figure, 8, 2.4)
     convergence, weights = figure.subplots(1, 2)
     history = np.array(model.info.history)

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..algebra import evaluate, gram, hadamard, reconstruct
-from ..api import cp
-from ..foreign import as_tensor
-from ..model import CPModel
-from ..source import Box, Source
-from ..sparse.cells import rows_in_use
-from ..tensor import SparseTensor
-from .alignment import aligned
+from ..core.algebra import evaluate, gram, hadamard, reconstruct
+from ..core.alignment import aligned
+from ..core.foreign import as_tensor
+from ..core.model import Model
+from ..core.source import Box, Source
+from ..core.tensor import SparseTensor
+from ..engines.sparse.cells import rows_in_use
 
 
-def transform(model: CPModel, X: Any, mode: int | str) -> np.ndarray:
+def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) -> np.ndarray:
     mode, order, info = model.axes.number(mode), len(model.shape), model.info
     if not isinstance(X, SparseTensor) and np.ndim(X) == order - 1:
         return transform(
-            model, X.expand_dims(model.axes.name(mode), mode) if hasattr(X, "dims") else np.expand_dims(X, mode), mode
+            model,
+            X.expand_dims(model.axes.name(mode), mode) if hasattr(X, "dims") else np.expand_dims(X, mode),
+            mode,
+            fit,
         )[0]
     data = aligned(model, X, free=mode)
     length = (rows_in_use(data)[1] if isinstance(data, SparseTensor) else as_tensor(data)[1]).kept[mode]
@@ -33,7 +35,7 @@ def transform(model: CPModel, X: Any, mode: int | str) -> np.ndarray:
     factors[mode] = np.ones((length, model.rank))
     with warnings.catch_warnings(action="ignore"):
         others = [m for m in range(order) if m != mode]
-        fitted = cp(
+        fitted = fit(
             data,
             model.rank,
             init=(None, factors),
@@ -47,7 +49,7 @@ def transform(model: CPModel, X: Any, mode: int | str) -> np.ndarray:
     return (fitted.factors[mode] * size).astype(model.weights.dtype)
 
 
-def dense_residuals(model: CPModel, data: Any) -> Iterator[tuple[Box, np.ndarray]]:
+def dense_residuals(model: Model, data: Any) -> Iterator[tuple[Box, np.ndarray]]:
     """``X - M`` block by block, in float64, with zeros in the missing cells."""
     source = Source(data)
     factors = [model.factors[0] * model.weights.astype(np.float64), *model.factors[1:]]
@@ -55,7 +57,7 @@ def dense_residuals(model: CPModel, data: Any) -> Iterator[tuple[Box, np.ndarray
         yield box, np.nan_to_num(source.read(box) - reconstruct([f[rows] for f, rows in zip(factors, box)]))
 
 
-def residuals(model: CPModel, X: Any, mode: int | str) -> np.ndarray:
+def residuals(model: Model, X: Any, mode: int | str) -> np.ndarray:
     mode, data = model.axes.number(mode), aligned(model, X)
     squares = np.zeros(model.axes.kept[mode])
     if not isinstance(data, SparseTensor):

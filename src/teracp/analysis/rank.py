@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import checks
-from ..algebra import evaluate, gram, hadamard, inner
-from ..api import cp
-from ..foreign import as_tensor
+from ..api.calls import cp
+from ..core import checks
+from ..core.algebra import evaluate, gram, hadamard, inner
+from ..core.foreign import as_tensor
+from ..core.model import Model
+from ..core.source import Box, Source
+from ..core.tensor import SparseTensor
+from ..engines.gpu.card import home
 from ..gallery import Planted
-from ..gpu.card import home
 from ..machine import memory
-from ..model import CPModel
-from ..source import Box, Source
-from ..tensor import SparseTensor
 from .consistency import core_consistency
 from .projection import dense_residuals
 
@@ -43,7 +43,7 @@ class RankSelection:
     """``best`` is the recommended rank, or None, and ``reason`` says why. ``models`` is by rank."""
 
     scores: list[RankScore]
-    models: dict[int, CPModel]
+    models: dict[int, Model]
     best: int | None
     reason: str
 
@@ -90,7 +90,7 @@ def select_rank(X: Any, ranks: Iterable[int], *, starts: int = 3, seed: int = 0,
     return RankSelection(scores, models, *_recommend(scores, count))
 
 
-Split = tuple[Any, Callable[[CPModel], float], float]
+Split = tuple[Any, Callable[[Model], float], float]
 
 
 class _WithoutHeldOut:
@@ -116,7 +116,7 @@ class _WithoutHeldOut:
 def _split_dense(data: Any, seed: int, budget: Any) -> Split:
     training, source = _WithoutHeldOut(data, seed), Source(data)
 
-    def error(model: CPModel) -> float:
+    def error(model: Model) -> float:
         sums, unit = np.zeros(2), model.info.norm or 1.0
         for box, difference in dense_residuals(model, data):
             held = training.held(box)
@@ -140,7 +140,7 @@ def _split_sparse(data: SparseTensor, seed: int, budget: Any) -> Split:
         data.coords[~held], data.values[~held] * scale, data.shape, absent=data.absent, modes=data.modes
     )
 
-    def error(model: CPModel) -> float:
+    def error(model: Model) -> float:
         rows, weights = model.rows(coords), model.weights.astype(np.float64)
         predicted = np.where((rows < 0).any(axis=1), 0, evaluate(model.factors, rows, weights))
         if not values.any():

@@ -11,9 +11,10 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from ..core.model import Model
 from ..io.atomic import replacing
-from ..model import CPModel
 from .plots import BARS, MOST_COMPONENTS, plot_components, plot_fit
+from .summary import summary
 
 PAGE = """<!doctype html>
 <html lang="en">
@@ -46,8 +47,8 @@ def _svg(figure: Any) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def write_report(model: CPModel, path: str | os.PathLike[str]) -> None:
-    title, facts = model.summary()
+def write_report(model: Model, path: str | os.PathLike[str]) -> None:
+    title, facts = summary(model)
     shown = range(min(model.rank, MOST_COMPONENTS))
     page = PAGE.format(
         title=html.escape(title),

@@ -9,13 +9,14 @@ from typing import Any
 
 import click
 
-from .. import checks
-from ..api import Interrupted, cp, together
+from ..api.calls import cp
+from ..api.fit import Interrupted, together
+from ..api.model import load_model
+from ..core import checks
+from ..engines.sparse.plan import SCHEMES
 from ..io.atomic import replacing
 from ..io.load import load
-from ..io.model_file import load_model
-from ..methods import ALS, GaussNewton, Method, Paracomp, Streamed
-from ..sparse.plan import SCHEMES
+from ..strategies.methods import ALS, GaussNewton, Method, Paracomp, Streamed
 from . import launcher, options
 from .options import FILE, OUTPUT, bundle, check_outputs, mode_list
 

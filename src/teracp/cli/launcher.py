@@ -25,7 +25,7 @@ def world() -> Any:
     size = _first(_SIZES)
     if _first(_RANKS) is None and (size or 1) == 1:
         return None
-    from ..distributed.layout import MPI
+    from ..engines.distributed.layout import MPI
 
     if size not in (None, MPI.COMM_WORLD.size):
         raise ValueError(
@@ -38,6 +38,6 @@ def read(path: Path, options: dict[str, Any], layout: Any) -> Any:
     """The tensor, or this process's share of it."""
     if layout.size == 1:
         return load(path, **options)
-    from ..distributed.reading import load_share
+    from ..engines.distributed.reading import load_share
 
     return load_share(path, layout, options)

@@ -9,9 +9,8 @@ from typing import Any
 import click
 import numpy as np
 
+from ..api.model import CPModel, load_model
 from ..io.compressed import ending
-from ..io.model_file import load_model
-from ..model import CPModel
 from . import options
 from .options import FILE, OUTPUT, check_outputs
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from ..model import CPModel
+from ..api.model import CPModel
 
 FILE = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(path_type=Path)

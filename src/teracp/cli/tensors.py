@@ -9,15 +9,18 @@ from typing import Any
 import click
 import numpy as np
 
-from .. import checks, gallery, routing
-from ..distributed import partition as partitions
-from ..distributed.partitioners import PARTITIONERS
-from ..foreign import as_tensor
+from .. import gallery
+from ..api.model import load_model
+from ..core import checks
+from ..core.foreign import as_tensor
+from ..core.tensor import SparseTensor
+from ..engines.distributed import partition as partitions
+from ..engines.distributed.partitioners import PARTITIONERS
+from ..engines.sparse.plan import SCHEMES
 from ..io.load import load, save
-from ..io.model_file import is_model, load_model
+from ..io.model_file import is_model
 from ..machine import memory as memories
-from ..sparse.plan import SCHEMES
-from ..tensor import SparseTensor
+from ..strategies import routes as routing
 from . import options
 from .options import FILE, OUTPUT, check_outputs, integers
 

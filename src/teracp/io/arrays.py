@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
+from ..core import checks
+from ..core.source import Source
 from ..machine.extras import optional
-from ..source import Source
 from .atomic import replacing
 
 CHUNK_ENTRIES = 1 << 20

@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..core.tensor import SparseTensor, sparse_of
 from ..machine.threads import shares
-from ..tensor import SparseTensor, sparse_of
 from . import labels
 from .atomic import replacing
 

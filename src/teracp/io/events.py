@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..tensor import SparseTensor
+from ..core.tensor import SparseTensor
 from . import cells
 
 

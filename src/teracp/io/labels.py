@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..axes import TEXT, Axes
+from ..core import checks
+from ..core.axes import TEXT, Axes
 
 
 def encode(axes: Axes) -> dict[str, Any]:

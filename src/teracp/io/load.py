@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from ..foreign import as_tensor, is_table
-from ..model import CPModel
-from ..tensor import SparseTensor
+from ..core.foreign import as_tensor, is_table
+from ..core.model import Model
+from ..core.tensor import SparseTensor
 from .compressed import ending
 
 #: ending -> (module, reader, writer)
@@ -107,7 +107,7 @@ def save(tensor: Any, path: str | os.PathLike[str]) -> None:
     if writer is None or (module != "tns" and path.suffix.lower() != ending(path)):
         endings = " ".join(name for name, (_, _, writes) in FORMATS.items() if writes)
         raise ValueError(f"cannot write {path}: tensors are written as {endings}, and text may also end in .gz")
-    if isinstance(tensor, CPModel):
+    if isinstance(tensor, Model):
         raise TypeError("this is a model: write it with model.save")
     data, _ = as_tensor(tensor)
     if isinstance(data, SparseTensor) and module == "arrays":

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..source import Source
-from ..tensor import SparseTensor
+from ..core.source import Source
+from ..core.tensor import SparseTensor
 from .arrays import choose, open_hdf5
 from .atomic import replacing
 

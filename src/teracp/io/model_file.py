@@ -6,8 +6,8 @@ import dataclasses
 import os
 from pathlib import Path
 
-from .. import checks
-from ..model import CPModel, FitInfo
+from ..core import checks
+from ..core.model import FitInfo, Model
 from . import archive, labels
 from .compressed import ending, reading, writing
 from .numbers import NumberText
@@ -17,7 +17,7 @@ KIND, VERSION = "model", 1
 TEXT_ENDINGS = (".ktensor", ".tns", ".txt")
 
 
-def save_model(model: CPModel, path: str | os.PathLike[str]) -> None:
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     if ending(Path(path)) in TEXT_ENDINGS:
         return _write_ktensor(model, Path(path))
     arrays = {"weights": model.weights} | {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
@@ -33,8 +33,7 @@ def is_model(path: Path) -> bool:
         return b"ktensor" in [line.strip().lower() for line in file.read(4096).splitlines()]
 
 
-def load_model(path: str | os.PathLike[str]) -> CPModel:
-    """Read what ``model.save`` wrote, or a ``ktensor`` text file. Nothing in the file is executed."""
+def read_model(path: str | os.PathLike[str]) -> Model:
     path = Path(path)
     if ending(path) in TEXT_ENDINGS:
         return _read_ktensor(path)
@@ -42,10 +41,10 @@ def load_model(path: str | os.PathLike[str]) -> CPModel:
         axes, weights = labels.decode(header["axes"]), arrays["weights"]
         factors = [arrays[f"factor_{mode}"] for mode in range(len(axes.shape))]
         factors = checks.factor_list(factors, axes.kept, "the model", len(weights))
-        return CPModel(weights, factors, axes, FitInfo(**header["info"]))
+        return Model(weights, factors, axes, FitInfo(**header["info"]))
 
 
-def _write_ktensor(model: CPModel, path: Path) -> None:
+def _write_ktensor(model: Model, path: Path) -> None:
     if model.axes.kept != model.shape:
         raise ValueError("ktensor text cannot say which ids a model's rows stand for: save it as .npz")
     with writing(path) as file:
@@ -56,7 +55,7 @@ def _write_ktensor(model: CPModel, path: Path) -> None:
             write_numbers(file, *factor.T)
 
 
-def _read_ktensor(path: Path) -> CPModel:
+def _read_ktensor(path: Path) -> Model:
     with reading(path) as file:
         text = NumberText(file, path)
         if [word.lower() for word in text.words()] != ["ktensor"]:
@@ -67,4 +66,4 @@ def _read_ktensor(path: Path) -> CPModel:
             if text.words() not in (["matrix"], ["facmatrix"]) or read_shape(text) != (length, rank):
                 raise text.fault(f"expected a matrix of {length} x {rank}")
             factors.append(text.floats(length * rank).reshape(length, rank))
-    return CPModel.of(checks.real_array(weights, "the weights"), checks.factor_list(factors, shape, "the model", rank))
+    return Model.of(checks.real_array(weights, "the weights"), checks.factor_list(factors, shape, "the model", rank))

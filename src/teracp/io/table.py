@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import checks
+from ..core import checks
+from ..core.tensor import SparseTensor
 from ..machine.extras import optional
-from ..tensor import SparseTensor
 from .cells import BINS, NUMBER
 from .compressed import reading
 from .events import Column, tensor_of

@@ -11,12 +11,12 @@ from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 
-from .. import checks
+from ..core import checks
+from ..core.seams import Layout
+from ..core.sorting import STEP, index_dtype
+from ..core.source import Source
+from ..core.tensor import SparseTensor, sparse_of
 from ..machine.threads import spans
-from ..seams import Layout
-from ..source import Source
-from ..sparse.sorting import STEP, index_dtype
-from ..tensor import SparseTensor, sparse_of
 from .compressed import reading, writing
 from .numbers import NumberText, floats, loadtxt
 

@@ -1,1 +1,1 @@
-"""What the computer offers: threads, memory and SIMD."""
+"""What the computer offers: threads, memory, SIMD, and a terminal."""

@@ -6,6 +6,7 @@ NumPy's functions pass a CuPy array on to CuPy's, so only making and moving arra
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -78,3 +79,8 @@ def as_floats(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     filled = np.array(array, dtype, order="K")
     filled[np.ma.getmaskarray(array)] = np.nan
     return filled
+
+
+def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
+    """Where each mode stands in an order of the modes."""
+    return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))

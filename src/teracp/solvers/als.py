@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra import Factors, balancing, gram, hadamard, inner, times
+from ..core.algebra import Factors, balancing, gram, hadamard, inner, times
+from ..core.seams import Engine, Problem, Rows, Update
 from ..machine.arrays import host, namespace
-from ..seams import Engine, Problem, Rows, Update
 from .driver import Solver, Step
 
 PRIOR_FLOOR = 1e-12

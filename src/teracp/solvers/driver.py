@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
-import signal
-import threading
-import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..algebra import Factors
+from ..core.algebra import Factors
+from ..core.seams import Layout
+from ..engines.resources import Resources
+from ..machine.monitor import Monitor
 from ..machine.threads import Threads
-from ..progress import Progress
-from ..seams import Layout
-from .update import Constraints
+from ..objectives.update import Constraints
 
 if TYPE_CHECKING:
-    from ..gpu.card import Card
+    from ..engines.gpu.card import Card
 
 DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 1000
@@ -37,45 +34,6 @@ class Step(NamedTuple):
 
 #: A solver yields accepted steps. It may return a stop reason when it can do no more.
 Solver = Generator[Step, None, str]
-
-
-class Monitor:
-    """Progress, seconds by phase, and Ctrl-C, for one call."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
-        self.seconds: dict[str, float] = {}
-        self.began = time.perf_counter()
-        self.signalled = False
-
-    def elapsed(self) -> float:
-        return time.perf_counter() - self.began
-
-    @contextlib.contextmanager
-    def phase(self, name: str) -> Iterator[None]:
-        self.progress.phase(name)
-        start = time.perf_counter()
-        yield
-        self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Let a first Ctrl-C end the fit after its current step. A second one acts at once."""
-
-        def note(*_: Any) -> None:
-            self.signalled = True
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        ours = threading.current_thread() is threading.main_thread()
-        ours = ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if ours:
-            signal.signal(signal.SIGINT, note)
-        try:
-            yield
-        finally:
-            self.progress.close()
-            if ours:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @dataclass(frozen=True)
@@ -100,6 +58,10 @@ class Job:
     def room(self) -> int:
         """The memory budget where the data is worked on."""
         return self.card.memory if self.card else self.memory
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.memory, self.threads, self.monitor, self.layout, self.card)
 
     def interrupted(self) -> bool:
         """Whether any process has had Ctrl-C. Every process must ask at the same points."""

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..algebra import Factors, balancing, gram, hadamard, inner
+from ..core.algebra import Factors, balancing, gram, hadamard, inner
+from ..core.seams import Layout, Problem, collect
 from ..machine.arrays import beside, host
-from ..seams import Layout, Problem, collect
 from .driver import Solver, Step
 
 QUICK, THOROUGH = (40, 1e-4), (300, 1e-10)  # conjugate gradients: most iterations, and fall in energy

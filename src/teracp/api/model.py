@@ -1,0 +1,93 @@
+"""The model that users hold: its data, and a method for each thing that can be done with it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..analysis import projection
+from ..analysis.summary import summary
+from ..core import checks
+from ..core.model import Model
+from ..io.model_file import read_model, save_model
+from .fit import fit
+
+
+class CPModel(Model):
+    """The sum over r of ``weights[r]`` times the outer product of the factors' columns r.
+
+    It unpacks as ``weights, factors``, so TensorLy's functions take it. A fitted model has unit
+    columns and descending weights, and in every mode but one each column's largest entry is positive.
+    """
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a versioned .npz (or .ktensor text), atomically. ``teracp.load_model`` reads it."""
+        save_model(self, path)
+
+    def transform(self, X: Any, mode: int | str = 0) -> np.ndarray:
+        """The factor rows of new slices along ``mode``, under the constraints of the fit.
+
+        ``X`` has the model's other modes. One slice without that mode gives one row.
+        """
+        return projection.transform(self, X, mode, fit)
+
+    def residuals(self, X: Any, mode: int | str = 0) -> np.ndarray:
+        """The norm of ``X - M`` in each slice along ``mode``, over the known cells. Large ones are outliers."""
+        return projection.residuals(self, X, mode)
+
+    def recommend(self, given: Mapping[Any, Any], mode: int | str | None = None, n: int = 10, known: Any = None) -> Any:
+        """The ``n`` rows of ``mode`` with the highest values, as a pandas Series by label.
+
+        ``given`` maps other modes to a label each, and modes that it omits are summed over. Rows that
+        the SparseTensor ``known`` lists together with those labels are left out.
+        """
+        from ..analysis.frames import recommend
+
+        return recommend(self, given, mode, n, known)
+
+    def top(self, n: int = 10, mode: int | str | None = None) -> Any:
+        """A data frame of the ``n`` largest loadings, by magnitude, of each component in each mode."""
+        from ..analysis.frames import top
+
+        return top(self, n, mode)
+
+    def to_frames(self) -> dict[str, Any]:
+        """Each factor as a data frame with its labels, by the mode's name."""
+        from ..analysis.frames import to_frames
+
+        return to_frames(self)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """One table of the weights and of every factor row, with its mode and label."""
+        from ..analysis.frames import to_csv
+
+        to_csv(self, path)
+
+    def plot(self, components: Sequence[int] | None = None, figure: Any = None) -> Any:
+        """A matplotlib figure with a row for each component (the first 24 by default) and a panel for each mode."""
+        from ..analysis.plots import MOST_COMPONENTS, plot_components
+
+        chosen = range(min(self.rank, MOST_COMPONENTS)) if components is None else components
+        return plot_components(self, [checks.whole(c, "a component", 0, self.rank - 1) for c in chosen], figure)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page: the fit, the weights and the components."""
+        from ..analysis.report import write_report
+
+        write_report(self, path)
+
+    def summary(self) -> tuple[str, list[tuple[str, str]]]:
+        """A title, and named facts."""
+        return summary(self)
+
+    def __repr__(self) -> str:
+        title, facts = self.summary()
+        return "\n".join([title, *(f"  {key:9}{text}" for key, text in facts)])
+
+
+def load_model(path: str | os.PathLike[str]) -> CPModel:
+    """Read what ``model.save`` wrote, or a ``ktensor`` text file. Nothing in the file is executed."""
+    return CPModel(**vars(read_model(path)))

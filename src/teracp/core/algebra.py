@@ -1,0 +1,86 @@
+"""Small algebra on factor matrices. Results live where the arguments do."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..machine.arrays import CACHE_BYTES, namespace, on_card, scratch
+from ..machine.threads import spans
+
+Factors = list[np.ndarray]
+
+
+def khatri_rao(matrices: Sequence[np.ndarray]) -> np.ndarray:
+    """Column-wise Kronecker product. The last matrix's row varies fastest."""
+    if len(matrices) == 1:
+        return matrices[0]
+    half = len(matrices) // 2
+    left, right = khatri_rao(matrices[:half]), khatri_rao(matrices[half:])
+    return (left[:, None, :] * right).reshape(-1, right.shape[1])
+
+
+def hadamard(matrices: Sequence[np.ndarray], skip: int | None = None) -> np.ndarray:
+    """Element-wise product of all the matrices but one."""
+    return functools.reduce(np.multiply, [m for place, m in enumerate(matrices) if place != skip])
+
+
+def gram(matrix: np.ndarray) -> np.ndarray:
+    """``matrix.T @ matrix`` in float64."""
+    if matrix.nbytes > CACHE_BYTES and matrix.dtype.itemsize < 8 and len(matrix) > 1024 and not on_card(matrix):
+        return np.sum([gram(matrix[rows]) for rows in spans(len(matrix), 1024)], axis=0)
+    wide = matrix.astype(np.float64, copy=False)
+    return wide.T @ wide
+
+
+def inner(a: np.ndarray, b: np.ndarray) -> Any:
+    """Sum of the products of two matrices' entries, in float64."""
+    return np.vdot(a.astype(np.float64, copy=False), b.astype(np.float64, copy=False))
+
+
+def times(rows: np.ndarray, grams: np.ndarray) -> np.ndarray:
+    """Each row times a symmetric matrix: one for all rows, or one for each."""
+    return rows @ grams if grams.ndim == 2 else (grams @ rows[:, :, None])[:, :, 0]
+
+
+def column_norms(matrix: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ir,ir->r", matrix, matrix, dtype=np.float64))
+
+
+def balancing(norms: np.ndarray) -> np.ndarray:
+    """Multipliers that give a component's columns equal norms. ``norms`` is (modes, rank)."""
+    logs = np.log(np.where((norms > 0).all(axis=0), norms, 1.0))
+    return np.exp(logs.mean(axis=0) - logs)
+
+
+def reconstruct(factors: Sequence[np.ndarray]) -> np.ndarray:
+    """The dense tensor of a model."""
+    shape = [len(factor) for factor in factors]
+    cut = min(range(1, len(shape)), key=lambda cut: math.prod(shape[:cut]) + math.prod(shape[cut:]))
+    return (khatri_rao(factors[:cut]) @ khatri_rao(factors[cut:]).T).reshape(shape)
+
+
+def evaluate(factors: Sequence[np.ndarray], coords: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A model's entries at ``coords``, in the precision of ``weights``."""
+    entries = namespace(weights).empty(len(coords), weights.dtype)
+    for part in spans(len(coords), scratch(weights) // weights.nbytes):
+        terms = factors[0][coords[part, 0]] * weights
+        for mode in range(1, len(factors)):
+            terms *= factors[mode][coords[part, mode]]
+        entries[part] = terms.sum(axis=1)
+    return entries
+
+
+def peak(values: np.ndarray) -> float:
+    """The largest magnitude, without a temporary."""
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+
+
+def safe_scale(largest: float, dtype: np.dtype) -> float:
+    """A power of two to divide data by so that its squares neither overflow nor vanish; 1 if they do not."""
+    exponent, reach = math.frexp(largest)[1], int(np.finfo(dtype).maxexp)
+    return 1.0 if abs(exponent) < reach // 8 else 2.0 ** min(max(exponent, 28 - reach), reach - 28)

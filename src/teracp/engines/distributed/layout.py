@@ -1,0 +1,135 @@
+"""The Layout seam on MPI, and what a job does when one process fails."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.algebra import Factors
+from ...core.seams import HostShare, Layout, Result
+from ...machine.arrays import beside, host, is_array
+from ...machine.extras import optional
+from ...machine.threads import cores
+
+MPI = optional("mpi4py.MPI", "mpi", "running on MPI")
+PATIENCE = 1.5  # seconds that a failed process waits to learn whether all have failed
+
+
+class MPILayout(Layout):
+    """``rows[mode]`` are the rows that this process owns, once the tensor is partitioned.
+
+    Arrays on a card are sent by way of the host, so any MPI will do.
+    """
+
+    def __init__(self, comm: Any) -> None:
+        self.comm, self.size, self.rank = comm, comm.size, comm.rank
+        self.rows: Sequence[np.ndarray] = ()
+
+    def owning(self, rows: Sequence[np.ndarray]) -> MPILayout:
+        layout = copy.copy(self)
+        layout.rows = rows
+        return layout
+
+    def reduce(self, values: Any, operation: Any) -> Any:
+        total = np.array(host(values), order="C")
+        self.comm.Allreduce(MPI.IN_PLACE, total, operation)
+        return beside(total, values) if is_array(values) else total.item()
+
+    def sum(self, values: Any) -> Any:
+        return self.reduce(values, MPI.SUM)
+
+    def max(self, value: float) -> float:
+        return self.reduce(value, MPI.MAX)
+
+    def least(self, values: np.ndarray) -> np.ndarray:
+        return self.reduce(values, MPI.MIN)
+
+    def each(self, value: Result) -> list[Result]:
+        return self.comm.allgather(value)
+
+    def agree(self, value: Result) -> Result:
+        return self.comm.bcast(value)
+
+    def replicated(self) -> Layout:
+        return _Replicated(self.comm)
+
+    def owned(self, mode: int) -> np.ndarray | None:
+        return self.rows[mode]
+
+    def counts_from(self, counts: np.ndarray) -> np.ndarray:
+        """How many rows each process sends here, given how many this one sends to each."""
+        return np.array(self.comm.alltoall(counts.tolist()))
+
+    def exchange(self, rows: np.ndarray, counts: np.ndarray, incoming: np.ndarray) -> np.ndarray:
+        """Send ``counts[p]`` rows to each process p in turn, and receive ``incoming[p]`` from it."""
+        received = np.empty((incoming.sum(), *rows.shape[1:]), rows.dtype)
+        row = MPI.BYTE.Create_contiguous(rows.itemsize * int(np.prod(rows.shape[1:]))).Commit()
+        self.comm.Alltoallv([np.ascontiguousarray(host(rows)), counts, row], [received, incoming, row])
+        row.Free()
+        return beside(received, rows)
+
+    def gather(self, factors: Factors) -> Factors:
+        """On the first process. The others get factors without rows."""
+        wholes = []
+        for rows, factor in zip(self.rows, factors):
+            counts = len(rows) * (np.arange(self.size) == 0)
+            incoming = self.counts_from(counts)
+            wholes.append(self.exchange(factor, counts, incoming)[np.argsort(self.exchange(rows, counts, incoming))])
+        return wholes
+
+    def share_of_host(self) -> HostShare:
+        near = self.comm.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank)
+        allowed = near.allgather(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(cores())))
+        share = HostShare(max(min(cores(), len(set().union(*allowed)) // near.size), 1), near.size, near.rank)
+        near.Free()
+        return share
+
+
+class _Replicated(MPILayout):
+    """Every process has every row. Hosts may round differently, so the first one's sums decide."""
+
+    def sum(self, values: Any) -> Any:
+        return self.agree(values)
+
+    def owned(self, mode: int) -> np.ndarray | None:
+        return None
+
+    def gather(self, factors: Factors) -> Factors:
+        return factors
+
+
+@contextlib.contextmanager
+def joined(comm: Any) -> Iterator[MPILayout]:
+    """A layout on a private communicator.
+
+    An error that all the processes meet is raised on each. One that only some meet would leave
+    the others waiting for ever, so it is printed, and the whole job is aborted.
+    """
+    if not isinstance(comm, MPI.Intracomm):
+        raise TypeError(f"comm must be an mpi4py communicator, not {type(comm).__name__}")
+    work, failures = comm.Dup(), comm.Dup()
+    try:
+        yield MPILayout(work)
+    except BaseException as error:
+        everyone, deadline = failures.Ibarrier(), time.monotonic() + PATIENCE + 0.2 * min(comm.rank, 10)
+        while not everyone.Test():
+            if time.monotonic() > deadline:
+                print(
+                    f"teracp: error on rank {comm.rank}: {str(error) or type(error).__name__}",
+                    file=sys.stderr,
+                    flush=True,
+                )
+                time.sleep(0.1)  # or the launcher may drop the line
+                comm.Abort(1)
+            time.sleep(0.01)
+        raise
+    finally:
+        work.Free()
+        failures.Free()

@@ -1,0 +1,88 @@
+"""The fine-grain algorithm of Kaya and Ucar, as an engine around each process's own engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...core.algebra import Factors
+from ...core.seams import Consumer, Problem, Result, collect
+from ...machine.arrays import beside, host, scratch
+from ...machine.threads import spans
+from ..sparse.problem import ListedProblem, unlisted_as_zero
+from .layout import MPILayout
+from .scatter import Exchange, Share
+
+
+class DistributedProblem(Problem):
+    """Solvers see the rows that this process owns."""
+
+    layout: MPILayout
+
+    def __init__(self, local: ListedProblem, share: Share) -> None:
+        self.local, self.exchanges, self.layout = local, share.exchanges, share.layout
+        self.shape, self.entries, self.dtype, self.order = share.axes.kept, share.nnz, local.dtype, local.order
+        self.norm2, self.name = self.layout.sum(float(local.norm2)), f"{local.name}, on {self.layout.size} processes"
+        self.sent = np.zeros(len(self.shape), np.int64)  #: bytes, in each mode's last fold
+
+    def engine(self, factors: Factors) -> _Engine:
+        return _Engine(self, factors)
+
+    def bytes_folded(self) -> int | None:
+        return self.layout.sum(int(self.sent.sum()))
+
+    def expand(self, exchange: Exchange, rows: np.ndarray) -> None:
+        """Send each owned row to the processes that use it, and fill in the borrowed rows."""
+        received = self.layout.exchange(rows[beside(exchange.lent_rows, rows)], exchange.lent, exchange.borrowed)
+        rows[len(exchange.owned) :][: len(received)] = received
+
+    def fold(self, mode: int, partial: np.ndarray) -> np.ndarray:
+        """Send the partial sums of borrowed rows to their owners, and return the owned rows' totals."""
+        exchange = self.exchanges[mode]
+        outgoing = partial[len(exchange.owned) :][: exchange.borrowed.sum()]
+        received, self.sent[mode] = self.layout.exchange(outgoing, exchange.borrowed, exchange.lent), outgoing.nbytes
+        ends, lent_rows = exchange.lent.cumsum(), beside(exchange.lent_rows, partial)
+        for user in np.flatnonzero(exchange.lent):
+            part = slice(ends[user] - exchange.lent[user], ends[user])
+            partial[lent_rows[part]] += received[part]
+        return partial[: len(exchange.owned)]
+
+    def with_room(self, factors: Sequence[np.ndarray]) -> Factors:
+        return [
+            np.pad(host(factor), ((0, length - len(factor)), (0, 0)))
+            for factor, length in zip(factors, self.local.shape)
+        ]
+
+    def touched(self, factors: Factors) -> Factors:
+        """The owned rows, followed by the borrowed ones."""
+        whole = self.with_room(factors)
+        for exchange, rows in zip(self.exchanges, whole):
+            self.expand(exchange, rows)
+        return whole
+
+    def residual(self, factors: Factors) -> float:
+        return unlisted_as_zero(self, factors, self.local, self.touched(factors))
+
+    def listed_error(self, factors: Factors) -> float:
+        return self.layout.sum(self.local.listed_error(self.touched(factors)))
+
+
+class _Engine:
+    def __init__(self, problem: DistributedProblem, factors: Factors) -> None:
+        self._problem, self._local = problem, problem.local.engine(problem.with_room(factors))
+        self.factors = [rows[: len(factor)] for rows, factor in zip(self._local.factors, factors)]
+        self._unsent = set(range(len(factors)))
+
+    def changed(self, mode: int) -> None:
+        self._unsent.add(mode)
+
+    def equations(self, mode: int, consume: Consumer[Result]) -> list[Result]:
+        problem = self._problem
+        for other in sorted(self._unsent - {mode}):
+            problem.expand(problem.exchanges[other], self._local.factors[other])
+            self._local.changed(other)
+        self._unsent &= {mode}
+        rhs = problem.fold(mode, collect(self._local, mode))
+        blocks = spans(len(rhs), scratch(rhs) // 2 // (rhs.shape[1] * rhs.itemsize))
+        return problem.local.threads.map(lambda rows: consume(rows, rhs[rows], None), blocks)

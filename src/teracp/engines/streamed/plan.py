@@ -1,0 +1,76 @@
+"""The shape of the blocks and the size of the compressed copy, from the memory budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...core.source import FAULT_AROUND, Source
+from ...machine import arrays, memory
+from ..gpu.card import Card, home, lanes
+
+BLOCK_BYTES = 1 << 22  # stays in the last level of cache, yet dwarfs the interpreter's time per block
+LEAST_BLOCK_BYTES = 1 << 16
+BLOCK_COPIES = 5  # as stored, as floats, the source's temporaries, the residual, and products
+CORE_ENTRIES = 1 << 20
+COMPILER_BYTES = 200_000_000  # what Numba may add to the process
+COMPILED_ENTRIES = 1 << 27
+SLACK = 2_000_000  # BLAS's buffers, thread stacks and the like
+
+
+class StreamPlan(NamedTuple):
+    block: tuple[int, ...]
+    readers: int  #: blocks in flight
+    compiled: bool
+    core: tuple[int, ...]  #: the shape of sketches and compressed copies
+    memory: int  #: bytes
+
+    def __str__(self) -> str:
+        return "blocks of " + " x ".join(map(str, self.block))
+
+
+def _core_shape(shape: Sequence[int], width: int) -> tuple[int, ...]:
+    return tuple(min(length, width) for length in shape)
+
+
+def plan(
+    source: Source, rank: int, budget: int, threads: int, card: Card | None = None, masked: bool = False
+) -> StreamPlan:
+    """Blocks get up to half of the budget, and the compressed copy what is left. A card's budget binds too."""
+    budget = min(budget, card.memory) if card else budget
+    compiled = not card and source.size >= COMPILED_ENTRIES and budget >= 2 * COMPILER_BYTES
+    size, shape = source.dtype.itemsize, source.shape
+
+    def for_blocks(block: Sequence[int], readers: int) -> int:
+        copies = BLOCK_COPIES + 2 * masked
+        return readers * (copies * size * math.prod(block) + 2 * FAULT_AROUND * source.mapped)
+
+    def for_rest(width: int, readers: int) -> int:
+        columns = 12 * rank + (3 + readers) * width + masked * (4 + readers) * rank**2
+        newton = len(shape) * (len(shape) + 16) * rank**2
+        cores = (3 + 2 * readers) * math.prod(_core_shape(shape, width))
+        return 8 * (columns * sum(shape) + cores + newton) + SLACK + compiled * COMPILER_BYTES
+
+    least = min(rank + 2, max(2, round(CORE_ENTRIES ** (1 / len(shape)))))
+    readers, entries = threads * (2 if source.waits else 1), BLOCK_BYTES // size
+    if card:  # blocks that need no pinned buffer can be larger still
+        most = arrays.CARD_BYTES * (1 if home(source.data) == "cpu" else 4) // size
+        readers, entries = lanes(source, threads), min(most, max(source.size // 32, entries))
+    room = min((budget - compiled * COMPILER_BYTES) // 2, budget - for_rest(least, readers))
+    while for_blocks(source.block(entries), readers) > room:
+        if entries * size > 4 * LEAST_BLOCK_BYTES or (readers == 1 and entries * size > LEAST_BLOCK_BYTES):
+            entries //= 2
+        elif readers > 1:
+            readers -= 1
+        else:
+            break
+    block = source.block(entries)
+    blocks = for_blocks(block, readers)
+    memory.require(blocks + for_rest(least, readers), budget, "streaming this tensor")
+    width = 3 * rank + 1
+    while width > least and (
+        blocks + for_rest(width, readers) > budget or math.prod(_core_shape(shape, width)) > CORE_ENTRIES
+    ):
+        width -= 1
+    return StreamPlan(block, readers, compiled, _core_shape(shape, width), blocks + for_rest(width, readers))

@@ -1,0 +1,1 @@
+"""Which solver runs on which problem, from which starts."""
