@@ -10,7 +10,7 @@ import numpy as np
 
 from ..analysis import projection
 from ..analysis.summary import summary
-from ..core import checks
+from ..core import checks, prediction
 from ..core.model import Model
 from ..io.model_file import read_model, save_model
 from .fit import fit
@@ -22,6 +22,19 @@ class CPModel(Model):
     It unpacks as ``weights, factors``, so TensorLy's functions take it. A fitted model has unit
     columns and descending weights, and in every mode but one each column's largest entry is positive.
     """
+
+    def rows(self, cells: Any) -> np.ndarray:
+        """The factor rows of cells given as ``predict`` takes them. An id that was not in use is -1."""
+        return prediction.rows(self, cells)
+
+    def predict(self, cells: Any, unseen: str = "error") -> np.ndarray:
+        """The model's value in some cells.
+
+        ``cells`` is an (entries, order) NumPy array of zero-based indices. Or it gives labels: a dict or
+        table with a column per mode, or rows such as ``[("UA", "ORD", 7, 1)]``. A label that the model
+        knows nothing of is an error, unless ``unseen`` is "nan", or "typical" for the mode's mean row.
+        """
+        return prediction.predict(self, cells, unseen)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a versioned .npz (or .ktensor text), atomically. ``teracp.load_model`` reads it."""

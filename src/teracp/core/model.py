@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from ..machine import memory
-from ..machine.arrays import plain
-from . import checks
-from .algebra import Factors, evaluate, reconstruct
+from .algebra import Factors, reconstruct
 from .axes import Axes
 
 
@@ -100,39 +98,6 @@ class Model:
     def labels(self) -> tuple[np.ndarray | None, ...]:
         """For each mode, the label of each factor row, or None."""
         return self.axes.labels
-
-    def rows(self, cells: Any) -> np.ndarray:
-        """The factor rows of cells given as ``predict`` takes them. An id that was not in use is -1."""
-        order = len(self.shape)
-        if isinstance(cells, Mapping) or hasattr(cells, "columns"):
-            named = {
-                self.axes.number(key): cells[key] for key in getattr(cells, "columns", cells) if self._is_mode(key)
-            }
-            if absent := [self.axes.name(mode) for mode in range(order) if mode not in named]:
-                raise ValueError(f"labels are needed for {', '.join(absent)}")
-            arrays = (np.asarray(named[m], None if hasattr(named[m], "dtype") else object) for m in range(order))
-            found = [self.axes.rows_of_labels(m, np.atleast_1d(array)) for m, array in enumerate(arrays)]
-        elif (array := np.atleast_2d(plain(cells))).dtype.kind in "OUTM" and array.shape[1:] == (order,):
-            found = [self.axes.rows_of_labels(mode, array[:, mode]) for mode in range(order)]
-        else:
-            coords, _ = checks.coordinates(array, self.shape)
-            found = [self.axes.rows_of_indices(mode, coords[:, mode]).astype(np.int64) for mode in range(order)]
-        return np.stack(np.broadcast_arrays(*found), axis=1)
-
-    def _is_mode(self, key: Any) -> bool:
-        return not isinstance(key, str) or key in (self.modes or ())
-
-    def predict(self, cells: Any) -> np.ndarray:
-        """The model's value in some cells.
-
-        ``cells`` is an (entries, order) array of zero-based indices. Or it gives labels: a dict or data
-        frame with a column per mode, or rows that hold some text, such as ``[("UA", "ORD", 7, 1)]``.
-        """
-        rows = self.rows(cells)
-        unused = (rows < 0).any(axis=1)
-        if unused.any() and self.info.absent == "missing":
-            raise ValueError(f"cell {np.argmax(unused)} has an id that the data never had, so nothing is known of it")
-        return np.where(unused, 0, evaluate(self.factors, rows, self.weights))
 
     def to_dense(self) -> np.ndarray:
         """The whole tensor, over the rows that the model keeps."""
