@@ -1,7 +1,12 @@
+import decimal
+import uuid
 import zipfile
 
 import numpy as np
 import pandas as pd
+import polars
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 import teracp
@@ -62,8 +67,6 @@ def test_frames_parquet_and_zip(tmp_path):
 
 
 def test_every_kind_of_frame_keeps_ids_and_local_times(tmp_path):
-    import polars
-
     when = pd.to_datetime(["2024-01-01 03:00"] * 3).tz_localize("Asia/Tokyo")
     frame = pd.DataFrame({"id": pd.array([2**60, 2**60 + 1, None]), "small": [1, 2, np.nan], "when": when})
     other = polars.from_pandas(frame)
@@ -168,3 +171,79 @@ def test_faults_are_named(load, text, cause):
 def test_the_full_flights_table_gives_the_example(shared, flights):
     X = teracp.load(shared / "sparse/flights.csv.zip", modes=flights.modes)
     assert contents(X) == contents(flights)
+
+
+def test_two_ratings_of_one_cell_need_aggregate(load):
+    text, options = "u,i,r\na,x,4\nb,x,1\nb,x,\na,x,5\n", {"modes": ["u", "i"], "absent": "missing"}
+    for log1p in (False, True):
+        with pytest.raises(ValueError, match="lines 2 and 5 .* `aggregate`"):
+            load(text, value="r", log1p=log1p, **options)
+    assert load(text, value="r", aggregate="sum", **options).values.tolist() == [9, 1]
+    assert load(text, **options).values.tolist() == [2, 2]
+
+
+def every_table(table, tmp_path):
+    pyarrow.parquet.write_table(table, tmp_path / "t.parquet")
+    frames = table.to_pandas(), table.to_pandas(types_mapper=pd.ArrowDtype), polars.from_arrow(table)
+    return table, table.to_batches()[0], tmp_path / "t.parquet", *frames
+
+
+KEYS = [uuid.UUID(int=2**127 + n) for n in (2, 1)]
+TYPED = {
+    "durations": (pd.to_timedelta(["10 days", "2 days"]), np.array([2 * 86400, 10 * 86400], "m8[s]")),
+    "decimals": ([decimal.Decimal("10.50"), decimal.Decimal("9.25")], np.array([9.25, 10.5])),
+    "whole decimals": ([decimal.Decimal(2**60 + 1), decimal.Decimal(2**60)], np.array([2**60, 2**60 + 1])),
+    "uuids": (pyarrow.array([key.bytes for key in KEYS], pyarrow.uuid()), np.array(sorted(map(str, KEYS)), "T")),
+}
+
+
+@pytest.mark.parametrize(("column", "labels"), TYPED.values(), ids=TYPED)
+def test_typed_keys_from_every_library(column, labels, tmp_path):
+    for source in every_table(pyarrow.table({"k": column, "c": ["x", "x"], "v": [2, 1]}), tmp_path):
+        X = teracp.load(source, modes=["k", "c"], value="v")
+        np.testing.assert_array_equal(X.labels[0], labels, strict=True)
+        assert X.values.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("column", [[True, None, False], [decimal.Decimal("1.000"), None, decimal.Decimal("0.125")]])
+def test_nullable_booleans_and_decimals_as_values(column, tmp_path):
+    for source in every_table(pyarrow.table({"k": [1, 2, 3], "c": ["x"] * 3, "v": column}), tmp_path):
+        X = teracp.load(source, modes=["k", "c"], value="v", absent="missing", decimal=",")
+        np.testing.assert_equal(X.to_dense()[:, 0], [1, np.nan, float(column[2])])
+
+
+def test_an_ordered_categorical_keeps_its_order():
+    days = ["Mon", "Tue", "Wed", "Thu"]
+    frame = pd.DataFrame({"d": pd.Categorical(["Thu", "Mon", "Wed"], days, ordered=True), "v": [4, 1, 3]})
+    frame["n"] = pd.Categorical([7, 7, 9], [9, 7], ordered=True)
+    for source in (frame, frame.set_index(["d", "n"]), pyarrow.table(frame)):
+        X = teracp.load(source, modes=["d", "n"], value="v")
+        assert contents(X) == ([["Mon", "Wed", "Thu"], ["9", "7"]], [[0, 1], [3, 0], [0, 4]])
+    other = polars.DataFrame({"d": polars.Series(["Thu", "Mon"], dtype=polars.Enum(days)), "c": "x"})
+    assert teracp.load(other, modes=["d", "c"]).labels[0].tolist() == ["Mon", "Thu"]
+
+
+def test_a_zoned_time_keeps_its_clock_in_any_column():
+    when = pd.Series(pd.DatetimeIndex(["2024-01-01 03:00"], tz="Asia/Tokyo"))
+    encoded = pyarrow.table({"t": pyarrow.array(when).dictionary_encode(), "c": ["x"]})
+    frames = [pd.DataFrame({"t": when.astype(kind), "c": "x"}) for kind in (object, "category")]
+    for source in (*frames, encoded, encoded.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert contents(teracp.load(source, modes=["t:hour", "c"]))[0][0] == ["2024-01-01T03"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (["1000", "290.5", "-0.25"], [-0.25, 290.5, 1000]),
+        (["1000,50", "290,25"], [290.25, 1000.5]),
+        (["2.0", "10.0"], [2, 10]),
+        ([str(2**63), "5"], [5, 2**63]),
+        (["10 days 00:00:00", "2 days 01:00:00"], [pd.Timedelta("49h"), pd.Timedelta("240h")]),
+        (["3.10", "3.9"], ["3.10", "3.9"]),
+        (["250", "250.0"], ["250", "250.0"]),
+        (["1.234", "2.500"], ["1.234", "2.500"]),
+    ],
+)
+def test_numerals_are_numbers_unless_their_spelling_matters(load, cells, labels):
+    X = load("k;c\n" + "".join(f"{cell};x\n" for cell in cells), modes=["k", "c"])
+    assert X.labels[0].tolist() == labels

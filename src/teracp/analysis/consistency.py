@@ -27,7 +27,9 @@ def core_consistency(model: Model, X: Any) -> float:
 
     The core is the identity plus the residual's own core. NaN where it would be too large.
     """
-    data, rank, order = aligned(model, X), model.rank, len(model.shape)
+    lined_up = aligned(model, X)
+    model, data = lined_up.model, lined_up.data
+    rank, order = model.rank, len(model.shape)
     sparse = isinstance(data, SparseTensor)
     if rank**order > MAX_CORE or (sparse and data.nnz * rank**order > MAX_WORK):
         return math.nan

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import os
 import re
 from collections.abc import Mapping
@@ -13,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from ..core import checks
-from ..core.alignment import aligned
+from ..core.alignment import listed_rows
 from ..core.axes import TEXT
 from ..core.model import Model
+from ..core.prediction import row_of, unknown_rows
 from ..core.tensor import SparseTensor
 from ..io.atomic import replacing
 
@@ -55,7 +55,7 @@ def recommend(model: Model, given: Mapping[Any, Any], mode: int | str | None, co
     axes = model.axes
     if not isinstance(given, Mapping):
         raise TypeError("given must be a dict from modes to labels")
-    rows = {(m := axes.number(key)): int(axes.rows_of_labels(m, [label])[0]) for key, label in given.items()}
+    rows = {(m := axes.number(key)): row_of(model, m, label) for key, label in given.items()}
     open_modes = [m for m in range(len(model.shape)) if m not in rows]
     target = open_modes[0] if mode is None and len(open_modes) == 1 else None if mode is None else axes.number(mode)
     if target not in open_modes:
@@ -63,16 +63,11 @@ def recommend(model: Model, given: Mapping[Any, Any], mode: int | str | None, co
     assert target is not None
     parts = (f[rows[m]] if m in rows else f.sum(axis=0) for m, f in enumerate(model.factors) if m != target)
     scores = model.factors[target] @ (model.weights * np.prod(list(parts), axis=0))
+    scores[unknown_rows(model, target)] = -np.inf
     if known is not None:
         if not isinstance(known, SparseTensor):
             raise TypeError("known must be a SparseTensor, whose listed cells are then left out")
-        coords = aligned(model, known).coords
-        for m, row in sorted(rows.items()):
-            if m:
-                coords = coords[coords[:, m] == row]
-            else:  # the cells are sorted
-                coords = coords[bisect.bisect_left(coords[:, 0], row) : bisect.bisect_right(coords[:, 0], row)]
-        scores[coords[:, target]] = -np.inf
+        scores[listed_rows(axes, known, rows, target)] = -np.inf
     best = largest(scores, checks.whole(count, "the number of items"))
     best = best[np.isfinite(scores[best])]
     return pd.Series(scores[best], row_index(model, target, best), name="score")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.algebra import column_norms, hadamard
-from ..core.alignment import factors_of
-from ..core.axes import Axes, same_labels
+from ..core.alignment import mode_order, row_map
+from ..core.given import given_model
 
 
 class Match(NamedTuple):
@@ -18,14 +18,31 @@ class Match(NamedTuple):
 
 
 def match(a: Any, b: Any) -> Match:
-    """Pair the components of two models, or ``(weights, factors)``, blind to order, sign and scale."""
+    """Pair the components of two models, or ``(weights, factors)``, blind to order, sign and scale.
+
+    Labelled modes are compared on the labels that both models have.
+    """
     from scipy.optimize import linear_sum_assignment
 
-    for mode, (ours, theirs) in enumerate(zip(getattr(a, "labels", ()), getattr(b, "labels", ()))):
-        if ours is not None and theirs is not None and not same_labels(ours, theirs):
-            raise ValueError(f"the models label the rows of mode {mode} differently, so they cannot be compared")
-    axes = Axes.of(tuple(map(len, a.factor_matrices if hasattr(a, "factor_matrices") else a[1])))
-    units = [[f / column_norms(f).clip(min=1e-300) for f in factors_of(model, axes, "a model")[1]] for model in (a, b)]
-    cosines = np.abs(hadamard([ours.T @ theirs for ours, theirs in zip(*units)])).clip(max=1)
+    first, second = given_model(a, "the first model"), given_model(b, "the second model")
+    by_mode = []
+    for mode, place in enumerate(mode_order(first.axes, second.axes, "the second model")):
+        ours, theirs = first.factors[mode], second.factors[place]
+        if ours is None or theirs is None:
+            raise ValueError(f"both models need a factor for {first.axes.name(mode)}")
+        rows = row_map(first.axes, mode, second.axes, place)
+        if rows is not None:
+            ours, theirs = ours[rows[rows >= 0]], theirs[rows >= 0]
+        if not len(ours):
+            raise ValueError(
+                f"the models cannot be compared: {first.axes.name(mode)} has other labels or another length"
+            )
+        by_mode.append(_unit(ours).T @ _unit(theirs))
+    cosines = np.abs(hadamard(by_mode)).clip(max=1)
     pairs = linear_sum_assignment(cosines, maximize=True)
     return Match(float(cosines[pairs].mean()), np.transpose(pairs), cosines[pairs])
+
+
+def _unit(factor: np.ndarray) -> np.ndarray:
+    norms = column_norms(factor)
+    return factor / np.where(norms > 0, norms, 1)

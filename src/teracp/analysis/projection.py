@@ -26,19 +26,20 @@ def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) 
             mode,
             fit,
         )[0]
-    data = aligned(model, X, free=mode)
-    length = (rows_in_use(data)[1] if isinstance(data, SparseTensor) else as_tensor(data)[1]).kept[mode]
+    lined_up = aligned(model, X, free=mode)
+    data, place = lined_up.data, lined_up.modes[mode]
+    length = (rows_in_use(data)[1] if isinstance(data, SparseTensor) else as_tensor(data)[1]).kept[place]
     # Under a ridge the fit spread each weight evenly over its free modes, so the new rows must be judged that way.
     shared = [m for m in range(order) if m == mode or m not in info.fixed]
     spread = model.weights.astype(np.float64) ** (1 / len(shared)) if info.ridge else np.ones(model.rank)
     factors = [factor * spread if m in shared else factor for m, factor in enumerate(model.factors)]
     factors[mode] = np.ones((length, model.rank))
     with warnings.catch_warnings(action="ignore"):
-        others = [m for m in range(order) if m != mode]
+        others = [m for m in range(order) if m != place]
         fitted = fit(
             data,
             model.rank,
-            init=(None, factors),
+            init=(None, lined_up.arranged(factors)),
             fixed=others,
             nonneg=mode in info.nonneg,
             ridge=info.ridge,
@@ -46,7 +47,7 @@ def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) 
             max_iter=200,
         )
     size = fitted.weights * spread ** (len(shared) - 1) / np.where(model.weights > 0, model.weights, np.inf)
-    return (fitted.factors[mode] * size).astype(model.weights.dtype)
+    return (fitted.factors[place] * size).astype(model.weights.dtype)
 
 
 def dense_residuals(model: Model, data: Any) -> Iterator[tuple[Box, np.ndarray]]:
@@ -58,7 +59,14 @@ def dense_residuals(model: Model, data: Any) -> Iterator[tuple[Box, np.ndarray]]
 
 
 def residuals(model: Model, X: Any, mode: int | str) -> np.ndarray:
-    mode, data = model.axes.number(mode), aligned(model, X)
+    """By the model's rows, in whatever order the data has them."""
+    mode, lined_up = model.axes.number(mode), aligned(model, X)
+    norms, rows = np.zeros(model.axes.kept[mode]), lined_up.rows[mode]
+    norms[slice(None) if rows is None else rows] = _residuals(lined_up.model, lined_up.data, lined_up.modes[mode])
+    return norms
+
+
+def _residuals(model: Model, data: Any, mode: int) -> np.ndarray:
     squares = np.zeros(model.axes.kept[mode])
     if not isinstance(data, SparseTensor):
         for box, difference in dense_residuals(model, data):

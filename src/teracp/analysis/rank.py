@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..api.calls import cp
-from ..core import checks
+from ..core import checks, prediction
 from ..core.algebra import evaluate, gram, hadamard, inner
+from ..core.axes import Axes
 from ..core.foreign import as_tensor
+from ..core.given import factors_on
 from ..core.model import Model
 from ..core.source import Box, Source
 from ..core.tensor import SparseTensor
@@ -74,7 +76,7 @@ def select_rank(X: Any, ranks: Iterable[int], *, starts: int = 3, seed: int = 0,
     ranks = sorted({checks.whole(rank, "a rank", 1, checks.MAX_RANK) for rank in ranks})
     if not ranks:
         raise ValueError("ranks is empty")
-    data, _ = as_tensor(X)
+    data, axes = as_tensor(X)
     split = _split_sparse if isinstance(data, SparseTensor) else _split_dense
     training, held_out, count = split(data, checks.whole(seed, "seed", 0), options.get("memory"))
     options.setdefault("max_iter", 100)
@@ -84,10 +86,23 @@ def select_rank(X: Any, ranks: Iterable[int], *, starts: int = 3, seed: int = 0,
     for rank in ranks:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # too high a rank is expected to stall
             model = models[rank] = cp(X, rank, starts=starts, seed=seed, **options)
-            trained = cp(training, rank, seed=seed, **rough)
+            placed = rough if isinstance(data, SparseTensor) else _by_position(rough, axes, rank)
+            trained = cp(training, rank, seed=seed, **placed)
         agreement = model.info.agreeing / model.info.starts
         scores.append(RankScore(rank, model.info.rel_error, held_out(trained), agreement, core_consistency(model, X)))
     return RankSelection(scores, models, *_recommend(scores, count))
+
+
+def _by_position(options: dict[str, Any], axes: Axes, rank: int) -> dict[str, Any]:
+    """The same options for a bare array, which has neither the names nor the labels of ``axes``."""
+    options = dict(options)
+    for name in ("nonneg", "fixed"):
+        if isinstance(options.get(name), Iterable):
+            options[name] = checks.mode_numbers(options[name], len(axes.shape), axes.names)
+    if not isinstance(options.get("init"), str | None):
+        weights, factors = factors_on(options["init"], axes, "init", rank)
+        options["init"] = weights, [None if np.isnan(factor).any() else factor for factor in factors]
+    return options
 
 
 Split = tuple[Any, Callable[[Model], float], float]
@@ -136,12 +151,11 @@ def _split_sparse(data: SparseTensor, seed: int, budget: Any) -> Split:
     # Zeros cannot be left out cheaply. Instead the held cells become zero and the rest are scaled up,
     # so that the training tensor is right on average.
     scale = 1 if data.absent == "missing" else 1 / (1 - HELD_OUT)
-    training = SparseTensor(
-        data.coords[~held], data.values[~held] * scale, data.shape, absent=data.absent, modes=data.modes
-    )
+    training = SparseTensor(data.coords[~held], data.values[~held] * scale, data.shape, absent=data.absent)
+    training.axes = data.axes
 
     def error(model: Model) -> float:
-        rows, weights = model.rows(coords), model.weights.astype(np.float64)
+        rows, weights = prediction.rows(model, coords), model.weights.astype(np.float64)
         predicted = np.where((rows < 0).any(axis=1), 0, evaluate(model.factors, rows, weights))
         if not values.any():
             return math.nan

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import click
 import numpy as np
 
 from ..api.model import CPModel, load_model
+from ..core.prediction import UNSEEN
 from ..io.compressed import ending
 from . import options
 from .options import FILE, OUTPUT, check_outputs
@@ -45,13 +47,20 @@ def show(file: Path, top: int, table: Path | None, as_json: bool) -> None:
 @click.command()
 @click.argument("file", metavar="MODEL", type=FILE)
 @click.argument("cells", nargs=-1, required=True)
+@click.option(
+    "--unseen",
+    type=click.Choice(UNSEEN),
+    default="error",
+    show_default=True,
+    help="For a label that the model knows nothing of: stop, give NaN, or use the mode's mean row.",
+)
 @options.as_json
-def predict(file: Path, cells: tuple[str, ...], as_json: bool) -> None:
+def predict(file: Path, cells: tuple[str, ...], unseen: str, as_json: bool) -> None:
     """Print the model's value in some cells, one to a line.
 
     A cell is a label for each mode, such as UA,ORD,7,1. A mode without labels takes an index, counted
-    as in the file that was fitted. CELLS may also be a file: a .tns of indices, or a table with a
-    column named after each mode.
+    as in the file that was fitted. CELLS may also be a file: a .tns of indices, or a table with the
+    columns that were fitted.
     """
     model = load_model(file)
     order = len(model.shape)
@@ -66,7 +75,7 @@ def predict(file: Path, cells: tuple[str, ...], as_json: bool) -> None:
         if bad := [",".join(row) for row in rows if len(row) != order]:
             raise ValueError(f"{bad[0]!r} is neither a file nor {order} labels with commas between them")
         columns = list(zip(*rows))
-    values = model.predict(dict(enumerate(columns))).tolist()
+    values = model.predict(dict(enumerate(columns)), unseen).tolist()
     if as_json:
         options.print_json({"predictions": values})
     else:
@@ -74,12 +83,31 @@ def predict(file: Path, cells: tuple[str, ...], as_json: bool) -> None:
 
 
 def _columns_of(path: Path, model: CPModel) -> list[Any]:
-    if ending(path) not in (".csv", ".tsv"):
-        return list(np.loadtxt(path, np.int64, usecols=range(len(model.shape)), ndmin=2, encoding="utf-8-sig").T)
-    from ..io.table import text_columns
+    kind, order = ending(path), len(model.shape)
+    if kind in (".csv", ".tsv", ".parquet"):
+        return _table_columns(path, model)
+    if model.axes.readings and kind != ".tns":  # a .txt or .dat may be either
+        with contextlib.suppress(ValueError):
+            return _table_columns(path, model)
+    try:
+        return list(np.loadtxt(path, np.int64, usecols=range(order), ndmin=2, encoding="utf-8-sig").T)
+    except ValueError as error:
+        raise ValueError(f"{path} has neither the model's columns nor {order} indices to a line: {error}") from None
 
-    columns, _ = text_columns(path, model.modes or range(len(model.shape)), None, None)
-    return [np.array(list(map(str.strip, column.cells.to_numpy())), object) for column in columns]
+
+def _table_columns(path: Path, model: CPModel) -> list[Any]:
+    from ..io.table import parquet_columns, text_columns
+
+    fitted: list[Any] = [reading.column for reading in model.axes.readings or ()]
+    names = fitted or model.modes or range(len(model.shape))
+    if ending(path) == ".parquet":
+        return [column.cells for column in parquet_columns(path, names, None)]
+    header = None
+    if fitted and isinstance(fitted[0], int):  # the file had no header, and its modes were named for their positions
+        header = False
+        with contextlib.suppress(ValueError):
+            return [column.cells for column in text_columns(path, model.modes, None, True)[0]]
+    return [column.cells for column in text_columns(path, names, None, header)[0]]
 
 
 @click.command()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,12 +20,21 @@ def label_array(labels: Any) -> np.ndarray:
 
 
 def same_labels(a: np.ndarray, b: np.ndarray) -> bool:
-    """Arrays of one kind compare quickly. Lists settle the rest, such as 1 beside 1.0."""
-    return (
-        a is b
-        or (a.dtype.kind == b.dtype.kind and np.array_equal(a, b, a.dtype.kind in "fM"))
-        or a.tolist() == b.tolist()
-    )
+    """Whether the same labels come in the same order. 1 and 1.0 are the same."""
+    if a.dtype.kind == b.dtype.kind or {a.dtype.kind, b.dtype.kind} <= set("biuf"):
+        return a is b or np.array_equal(a, b, equal_nan=a.dtype.kind in "fMm")
+    return False
+
+
+class Reading(NamedTuple):
+    """How a table's column became a mode's labels, so that more cells can be read in the same way."""
+
+    column: str | int | None = None  #: its name, or its position in a file without a header
+    unit: str | None = None  #: of the bins for its dates
+    zone: str | None = None  #: the time zone whose clock the labels show
+    dayfirst: bool | None = None
+    decimal: str | None = None
+    ignore_case: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +49,7 @@ class Axes:
     names: tuple[str, ...] | None
     labels: tuple[np.ndarray | None, ...]
     base: int = 0
+    readings: tuple[Reading, ...] | None = None  #: by mode, for a tensor that was made from a table
 
     @classmethod
     def of(cls, shape: tuple[int, ...], names: Any = None, labels: Sequence[Any] | None = None, base: int = 0) -> Axes:
@@ -66,6 +76,17 @@ class Axes:
     def name(self, mode: int) -> str:
         return self.names[mode] if self.names else f"mode {mode}"
 
+    def reading(self, mode: int) -> Reading:
+        """Without a table to go by, labels that are whole months or hours still show their bins."""
+        if self.readings:
+            return self.readings[mode]
+        bins = {"datetime64[M]": "month", "datetime64[h]": "hour"}
+        return Reading(unit=None if (labels := self.labels[mode]) is None else bins.get(labels.dtype.name))
+
+    def labelled(self, mode: int) -> bool:
+        """Whether the rows have labels of their own, rather than none or raw ids."""
+        return self.labels[mode] is not None and self.kept[mode] == self.shape[mode]
+
     def row_labels(self, mode: int) -> np.ndarray:
         """The labels, or else the rows' numbers as the input counted them."""
         labels = self.labels[mode]
@@ -82,28 +103,3 @@ class Axes:
             return indices
         rows = np.searchsorted(ids, indices.astype(np.int64)).clip(max=len(ids) - 1)
         return np.where(ids[rows] == indices, rows, -1)
-
-    def rows_of_labels(self, mode: int, wanted: Iterable[Any]) -> np.ndarray:
-        """The factor row of each label. Numbers and dates may be given as text."""
-        import pandas as pd
-
-        labels = self.row_labels(mode)
-        if isinstance(wanted, np.ndarray) and not pd.api.types.infer_dtype(wanted).startswith("mixed"):
-            codes, distinct = pd.Series(wanted, dtype=object if wanted.dtype.kind in "OUT" else None).factorize(
-                use_na_sentinel=False
-            )
-            return self.rows_of_labels(mode, distinct)[codes]  # each is converted only once
-        asked = pd.Series(list(wanted), dtype=object)
-        if labels.dtype.kind == "M":
-            keys = pd.to_datetime(asked, errors="coerce", format="ISO8601")
-        elif labels.dtype.kind in "iuf":
-            keys = pd.to_numeric(asked, errors="coerce", dtype_backend="numpy_nullable")
-        else:
-            keys, labels = asked.astype(str), labels.astype(TEXT).astype(object)
-        known = pd.Index(labels)
-        if not known.is_unique:
-            raise ValueError(f"{self.name(mode)} has repeated labels, so give its rows by index")
-        rows = known.get_indexer(keys)
-        if (rows < 0).any():
-            raise ValueError(f"{self.name(mode)} has no label {str(asked[int(np.argmin(rows))])!r}")
-        return rows

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from ..core import cells
+from ..core.axes import Reading
+from ..core.columns import distinct_cells
 from ..core.tensor import SparseTensor
-from . import cells
+
+Meaning = TypeVar("Meaning")
 
 
 class Column(NamedTuple):
     name: str
     cells: pd.Series  #: indexed by line or row number
     unit: str | None  #: of the bins for its dates
+    key: str | int  #: finds it in another such table: its name, or its position where there is no header
 
 
-def _interpret(column: Column, meaning: Callable[[pd.Series], np.ndarray], where: str) -> tuple[np.ndarray, np.ndarray]:
+def _interpret(column: Column, meaning: Callable[[pd.Series], Meaning], where: str) -> tuple[np.ndarray, Meaning]:
     """Each row's code, and what the distinct cells mean."""
-    codes, distinct = pd.factorize(column.cells, use_na_sentinel=False)
-    distinct = pd.Series(np.asarray(distinct) if isinstance(distinct.dtype, pd.CategoricalDtype) else distinct)
+    codes, distinct = distinct_cells(column.cells)
     try:
         return codes, meaning(distinct)
     except cells.BadCell as bad:
@@ -36,7 +41,7 @@ def tensor_of(
     where: str,
     semicolons: bool,
     /,
-    aggregate: Literal["sum", "mean"] = "sum",
+    aggregate: Literal["sum", "mean"] | None = None,
     log1p: bool = False,
     absent: Literal["zero", "missing"] = "zero",
     decimal: str | None = None,
@@ -47,7 +52,7 @@ def tensor_of(
 
     A table with ``semicolons`` is from a country in which 1.234 may be over a thousand.
     """
-    if aggregate not in ("sum", "mean") or (aggregate == "mean" and not has_value):
+    if aggregate not in ("sum", "mean", None) or (aggregate == "mean" and not has_value):
         raise ValueError(f"aggregate must be 'sum', or 'mean' together with `value`, not {aggregate!r}")
     if decimal not in (".", ",", None):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
@@ -58,13 +63,16 @@ def tensor_of(
     if not any(last[:-1]) and last[-1] in ("total", "totals", "grand total", "sum"):
         raise ValueError(f"{where} {keys[0].cells.index[-1]} is a total, which would count everything twice: remove it")
     values = _values(columns[-1], decimal, semicolons, absent, where) if has_value else np.ones(len(columns[0].cells))
-    indices, labels = zip(*(_mode(column, dayfirst, ignore_case, where) for column in keys))
+    given = Reading(dayfirst=dayfirst, decimal=decimal, ignore_case=ignore_case)
+    indices, labels, readings = zip(*(_mode(column, given, semicolons, where) for column in keys))
     names = [
         column.name + f":{column.unit}" * (column.unit is not None and [k.name for k in keys].count(column.name) > 1)
         for column in keys
     ]
     coords, shape = np.stack(indices, axis=1), [len(mode) for mode in labels]
     known = ~np.isnan(values)
+    must_be_single = aggregate is None and has_value and absent == "missing"
+    listed = coords
     if aggregate == "mean" or log1p:
         sums = SparseTensor(coords, values, shape, absent="missing")  # keeps the zeros, so that the counts line up
         counts = SparseTensor(coords[known], np.ones(known.sum()), shape).values if aggregate == "mean" else 1
@@ -72,24 +80,36 @@ def tensor_of(
         if log1p and (values <= -1).any():
             raise ValueError(f"log1p needs values above -1, and a cell holds {values.min():g}")
         values = np.log1p(values) if log1p else values
-    return SparseTensor(coords, values, shape, absent=absent, modes=names, labels=labels)
-
-
-def _mode(column: Column, dayfirst: bool | None, ignore_case: bool | None, where: str) -> tuple[np.ndarray, np.ndarray]:
-    def meaning(distinct: pd.Series) -> np.ndarray:
-        return (
-            cells.binned(cells.dates(distinct, dayfirst), column.unit)
-            if column.unit
-            else cells.labels(distinct, dayfirst)
+    tensor = SparseTensor(coords, values, shape, absent=absent, modes=names, labels=labels)
+    if must_be_single and tensor.nnz < known.sum():
+        first, second = _rows_of_one_cell(listed[known], keys[0].cells.index[known])
+        raise ValueError(
+            f"{where}s {first} and {second} give two values for one cell: set `aggregate` to 'mean' or 'sum'"
         )
+    tensor.axes = dataclasses.replace(tensor.axes, readings=readings)
+    return tensor
 
-    codes, found = _interpret(column, meaning, where)
-    if blanks := np.count_nonzero((np.isnat(found) if found.dtype.kind == "M" else found == "")[codes]):
+
+def _rows_of_one_cell(coords: np.ndarray, lines: pd.Index) -> pd.Index:
+    repeated = coords[pd.DataFrame(coords).duplicated().argmax()]
+    return lines[(coords == repeated).all(axis=1)][:2]
+
+
+def _mode(column: Column, given: Reading, semicolons: bool, where: str) -> tuple[np.ndarray, np.ndarray, Reading]:
+    """Each row's index, the labels, and how they were read."""
+
+    def meaning(distinct: pd.Series) -> tuple[np.ndarray, Reading]:
+        decimal = given.decimal or (_decimal_mark(distinct) if semicolons else None)
+        return cells.labels(distinct, given._replace(column=column.key, unit=column.unit, decimal=decimal))
+
+    codes, (found, reading) = _interpret(column, meaning, where)
+    blank = np.isnat(found) if found.dtype.kind in "Mm" else found == ""
+    if blanks := np.count_nonzero(blank[codes]):
         warnings.warn(f"{blanks:,} rows have no {column.name}: they are kept, under a blank label", stacklevel=2)
-    if found.dtype == object and ignore_case is not False:
-        folded = pd.Series(found).str.normalize("NFKC").str.casefold()
+    if found.dtype == object and reading.ignore_case is not False:
+        folded = cells.folded(pd.Series(found))
         first = pd.Series(found).groupby(folded).transform("first").to_numpy(object)
-        if ignore_case:
+        if reading.ignore_case:
             found = first
         elif (differ := first != found).any():
             pair = f"{first[differ][0]!r} and {found[differ][0]!r}"
@@ -97,16 +117,32 @@ def _mode(column: Column, dayfirst: bool | None, ignore_case: bool | None, where
                 f"{column.name} has both {pair}: they are kept apart unless you set `ignore_case`", stacklevel=2
             )
     labels, places = cells.in_order(found)
-    return places[codes], labels
+    if getattr(column.cells.dtype, "ordered", False) and not column.unit:
+        # A blank's category is -1, so it comes first, as it does among sorted text.
+        categories = np.empty(len(labels), np.int64)
+        categories[places[codes]] = column.cells.cat.codes
+        order = np.argsort(categories)
+        labels, places = labels[order], np.argsort(order)[places]
+    return places[codes], labels, reading
+
+
+def _decimal_mark(text: pd.Series) -> str | None:
+    """Among semicolons a comma is a decimal mark. So is a point that cannot be a thousands separator."""
+    grouped = text.str.fullmatch(r"\s*-?[1-9]\d{0,2}\.\d{3}\s*")
+    points = text.str.contains(".", regex=False) & ~grouped
+    return "." if points.any() else ","
 
 
 def _values(column: Column, decimal: str | None, semicolons: bool, absent: str, where: str) -> np.ndarray:
+    def meaning(distinct: pd.Series) -> np.ndarray:
+        if distinct.dtype.kind in "biuf":
+            return distinct.to_numpy(np.float64, na_value=np.nan)
+        return cells.numbers(distinct.astype(object).fillna(""), decimal, semicolons)
+
     if column.cells.dtype.kind in "biuf":
-        values = column.cells.to_numpy(np.float64, na_value=np.nan)
+        values = meaning(column.cells)
     else:
-        codes, numbers = _interpret(
-            column, lambda distinct: cells.numbers(distinct.fillna(""), decimal, semicolons), where
-        )
+        codes, numbers = _interpret(column, meaning, where)
         values = numbers[codes]
     if absent != "missing" and np.isnan(values).any():
         line = column.cells.index[np.argmax(np.isnan(values))]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import checks
-from ..core.axes import TEXT, Axes
+from ..core.axes import TEXT, Axes, Reading
 
 
 def encode(axes: Axes) -> dict[str, Any]:
@@ -16,13 +16,14 @@ def encode(axes: Axes) -> dict[str, Any]:
         return {"type": "text" if array.dtype == TEXT else array.dtype.name, "values": plain.tolist()}
 
     stored = [None if array is None else labels(array) for array in axes.labels]
-    return {"shape": axes.shape, "names": axes.names, "labels": stored, "base": axes.base}
+    readings = axes.readings and [reading._asdict() for reading in axes.readings]
+    return {"shape": axes.shape, "names": axes.names, "labels": stored, "base": axes.base, "readings": readings}
 
 
 def decode(stored: dict[str, Any]) -> Axes:
     labels = tuple(
         item and np.array(item["values"], TEXT if item["type"] == "text" else item["type"]) for item in stored["labels"]
     )
-    return Axes(
-        checks.tensor_shape(stored["shape"]), stored["names"] and tuple(stored["names"]), labels, stored["base"]
-    )
+    names = stored["names"] and tuple(stored["names"])
+    readings = tuple(Reading(**fields) for fields in stored.get("readings") or ())
+    return Axes(checks.tensor_shape(stored["shape"]), names, labels, stored["base"], readings or None)

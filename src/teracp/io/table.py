@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 
 from ..core import checks
+from ..core.cells import BINS, NUMBER
+from ..core.columns import Table, as_series, places_of
 from ..core.tensor import SparseTensor
 from ..machine.extras import optional
-from .cells import BINS, NUMBER
 from .compressed import reading
 from .events import Column, tensor_of
 
@@ -27,10 +28,6 @@ TOP = 200  # lines among which the header is sought
 Key = str | int
 
 
-def _plain(name: Any) -> str:
-    return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
-
-
 def _split(key: Key, header: Sequence[Any]) -> tuple[Key, str | None]:
     """A column and the bin after its colon, unless the colon is part of the column's name."""
     name, _, unit = str(key).rpartition(":")
@@ -38,10 +35,7 @@ def _split(key: Key, header: Sequence[Any]) -> tuple[Key, str | None]:
 
 
 def _places(key: Key, header: Sequence[Any]) -> list[int]:
-    """Where a header has this name: exactly or else, since people retype them, in any case and spacing."""
-    name = _split(key, header)[0]
-    exact = [place for place, cell in enumerate(header) if cell == name]
-    return exact or [place for place, cell in enumerate(header) if _plain(cell) == _plain(name)]
+    return places_of(_split(key, header)[0], header)
 
 
 def _is_position(key: Key) -> bool:
@@ -72,44 +66,30 @@ def _columns(
         if len(places) != 1:
             problem = "several columns named" if places else "no column"
             raise ValueError(f"{where} has {problem} {name!r}: its columns are {', '.join(map(str, header or ()))}")
-        columns.append(Column(str(name), cells(places[0]), unit))
+        columns.append(Column(str(name), cells(places[0]), unit, str(name) if header else places[0]))
     return columns
-
-
-def _series(column: Any) -> pd.Series:
-    """Whole numbers stay exact beside blanks, which they would not as floats, and times stay local."""
-    if isinstance(column, pd.Series):
-        return column.reset_index(drop=True)
-    if hasattr(column, "chunks"):  # pyarrow
-        return column.to_pandas(integer_object_nulls=True)
-    if column.dtype.is_integer() and column.null_count():
-        column = column.cast(str)
-    return pd.Series(
-        (column.dt.replace_time_zone(None) if getattr(column.dtype, "time_zone", None) else column).to_numpy()
-    )
 
 
 def read_frame(
     frame: Any, modes: Sequence[Key] | None = None, value: Key | None = None, **options: Any
 ) -> SparseTensor:
     """From pandas, polars or pyarrow."""
-    header = list(getattr(frame, "column_names", frame.columns))
-
-    def cells(place: int) -> pd.Series:
-        return _series(frame.iloc[:, place] if isinstance(frame, pd.DataFrame) else frame[header[place]])
-
-    columns = _columns(cells, header, len(header), _keys(modes, value, header), "the table")
+    table = Table(frame)
+    columns = _columns(table.column, table.header, len(table.header), _keys(modes, value, table.header), "the table")
     return tensor_of(columns, value is not None, "the table, row", False, **options)
 
 
 def read_parquet(
     path: Path, modes: Sequence[Key] | None = None, value: Key | None = None, **options: Any
 ) -> SparseTensor:
+    return tensor_of(parquet_columns(path, modes, value), value is not None, f"{path}, row", False, **options)
+
+
+def parquet_columns(path: Path, modes: Sequence[Key] | None, value: Key | None) -> list[Column]:
     file = optional("pyarrow.parquet", "files", "Parquet").ParquetFile(path)
     header = file.schema_arrow.names
     keys = _keys(modes, value, header)
-    columns = _columns(lambda place: _series(file.read([header[place]])[0]), header, len(header), keys, str(path))
-    return tensor_of(columns, value is not None, f"{path}, row", False, **options)
+    return _columns(lambda place: as_series(file.read([header[place]])[0]), header, len(header), keys, str(path))
 
 
 def read_text(
