@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.seams import Result
 from ...core.source import Box, Grid, ReadError, Source, extent
 from ...machine.arrays import host, namespace
 from ...machine.threads import spans
@@ -61,6 +62,10 @@ class Scanner:
     def passes_left(self) -> float:
         return self.limit - self.passes
 
+    def confirmed(self, fit: Callable[[], Result]) -> Result:
+        """Run ``fit``, a whole strategy, and return its result."""
+        return fit()
+
     def place(self, matrices: Iterable[np.ndarray]) -> list[np.ndarray]:
         """Arrays that a pass's work needs, where its blocks will be."""
         return list(map(self.resources.card.xp.asarray, matrices) if self.resources.card else matrices)
@@ -78,10 +83,11 @@ class Scanner:
         inputs: Sequence[np.ndarray],
         region: Box | None = None,
         scale: float = 1.0,
+        readers: int | None = None,
     ) -> Sums:
         """Sum ``work`` over the blocks of ``region``, each divided by ``scale``.
 
-        ``inputs`` are the arrays that the sums depend on.
+        ``inputs`` are the arrays that the sums depend on. ``readers`` lowers the number of blocks in flight.
         """
         block = self.source.block(math.prod(self.plan.block) // 2, region) if region else self.plan.block
         grid = Grid(region or self.source.everything, block, self.source.modes)
@@ -98,7 +104,9 @@ class Scanner:
                 self._journal.record(self._number - 1, question, self._totals(sums), blocks)
 
         if done < grid.count:
-            self._gather(name, work, grid, scale, sums, done, save)
+            self._gather(
+                name, work, grid, scale, sums, done, save, min(readers or self.plan.readers, self.plan.readers)
+            )
             save(grid.count)
         self._entries += grid.entries
         return self._totals(sums)
@@ -107,9 +115,17 @@ class Scanner:
         return {key: self.resources.layout.sum(total) for key, total in sums.items()}
 
     def _gather(
-        self, name: str, work: Work, grid: Grid, scale: float, sums: Sums, done: int, save: Callable[[int], None]
+        self,
+        name: str,
+        work: Work,
+        grid: Grid,
+        scale: float,
+        sums: Sums,
+        done: int,
+        save: Callable[[int], None],
+        readers: int,
     ) -> None:
-        layout, readers, card = self.resources.layout, self.plan.readers, self.resources.card
+        layout, card = self.resources.layout, self.resources.card
         per_task = (CARD_TASK_ENTRIES if card else TASK_ENTRIES) // math.prod(self.plan.block)
         tasks = [
             range(done + part.start, done + part.stop)
