@@ -181,6 +181,7 @@ READ = {
     "case": (["Tea", "z\u00fc"], "k", {"ignore_case": True}, [[" TEA", "Zu\u0308"]]),
     "blanks": ([1, None, 3], "k", {}, [["1", "", 3]]),
     "fractions": (np.float32([290.1, 291]), "k", {}, [[290.1, "291"]]),
+    "decimal commas": (["1.000,25", "2,5"], "k", {"decimal": ","}, [[1000.25, "2.5"]]),
     "long ids": ([2**60, 2**60 + 1], "k", {}, [[str(2**60), 2**60 + 1]]),
     "booleans": (pd.array([True, False]), "k", {}, [["true", False]]),
 }

@@ -236,6 +236,8 @@ def test_a_zoned_time_keeps_its_clock_in_any_column():
     [
         (["1000", "290.5", "-0.25"], [-0.25, 290.5, 1000]),
         (["1000,50", "290,25"], [290.25, 1000.5]),
+        (["1.000,25", "290,5"], [290.5, 1000.25]),
+        (["1,000.25", "290.5"], [290.5, 1000.25]),
         (["2.0", "10.0"], [2, 10]),
         ([str(2**63), "5"], [5, 2**63]),
         (["10 days 00:00:00", "2 days 01:00:00"], [pd.Timedelta("49h"), pd.Timedelta("240h")]),
@@ -247,3 +249,13 @@ def test_a_zoned_time_keeps_its_clock_in_any_column():
 def test_numerals_are_numbers_unless_their_spelling_matters(load, cells, labels):
     X = load("k;c\n" + "".join(f"{cell};x\n" for cell in cells), modes=["k", "c"])
     assert X.labels[0].tolist() == labels
+
+
+def test_valid_utf8_is_never_taken_for_windows_text(load):
+    text = "shop,item\n\x1b[32mZ\u00fcrich\x1b[0m,a\nGen\u00e8ve,b\nZ\u00fcrich,c\n"
+    assert load(text, modes=["shop", "item"]).labels[0].tolist()[1:] == ["Gen\u00e8ve", "Z\u00fcrich"]
+
+
+def test_a_total_that_also_sums_a_key(load):
+    with pytest.raises(ValueError, match="line 3 is a total"):
+        load("a,size,c\nx,2,y\nTotal,2,\n", modes=["a", "size", "c"])

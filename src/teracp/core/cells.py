@@ -16,6 +16,7 @@ NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?(?:[eE][-+]?\d+)?")
 UNKNOWN = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-")
 _WHOLE = r"0|-?[1-9][0-9]{0,19}"
 _FRACTION = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+][0-9]{1,2})?"
+_GROUPED = re.compile("-?[1-9][0-9]{0,2}(?:[, \u00a0\u202f'][0-9]{3})+[.][0-9]+")
 _DURATION = r"-?\d+ days?(?:,? \+?\d\d?:\d\d:\d\d(?:\.\d+)?)?"
 _OFFSET = r":\d\d[.\d]*\s*(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2,4}\b"
@@ -94,7 +95,7 @@ def dates(cells: pd.Series, reading: Reading, strict: bool = True) -> tuple[np.n
     times = parsed.dt.tz_localize(None)
     if reading.zone not in (None, "UTC"):
         times = times.mask(text.str.contains(_OFFSET), parsed.dt.tz_convert(reading.zone).dt.tz_localize(None))
-    elif text.str.contains(_OFFSET).any():
+    elif text[text != ""].head(1).str.contains(_OFFSET).any():
         reading = reading._replace(zone="UTC")
     return times.to_numpy(), reading
 
@@ -176,6 +177,11 @@ def _whole_if_all_are(array: np.ndarray) -> np.ndarray:
     return array.astype(np.int64) if whole else array
 
 
+def ungrouped(text: str) -> str:
+    """1,000.25 as 1000.25. Only the decimal point shows what the other marks are, so 1,000 stays."""
+    return re.sub("[, \u00a0\u202f']", "", text) if _GROUPED.fullmatch(text) else text
+
+
 def _numerals(text: pd.Series, decimal: str | None) -> np.ndarray | None:
     """Text as numbers, unless its spelling may mean more than the value does: 007, or the versions 3.9 and 3.10."""
     if (text == "").any():
@@ -183,8 +189,11 @@ def _numerals(text: pd.Series, decimal: str | None) -> np.ndarray | None:
     if _all_are(text, _WHOLE):
         whole = pd.to_numeric(text).to_numpy()
         return whole if whole.dtype.kind in "iu" else None
+    if not text.iloc[0].lstrip("-")[:1].isdecimal():
+        return None
     if decimal == ",":
         text = text.str.translate(str.maketrans(",.", ".,"))
+    text = text.map(ungrouped)
     if not _all_are(text, _FRACTION):
         return None
     decimals = text.str.extract(r"\.(\d+)")[0].fillna("")

@@ -51,7 +51,10 @@ def _find(labels: np.ndarray, asked: pd.Series, reading: Reading) -> np.ndarray:
 
 def _number(cell: Any, decimal: str | None) -> int | float:
     """A cell's value, exact if it is whole, or NaN."""
-    text = str(cell).strip().replace(decimal or ".", ".")
+    text = str(cell).strip()
+    if decimal == "," and "," in text:
+        text = text.replace(".", " ").replace(",", ".")
+    text = cells.ungrouped(text)
     if re.fullmatch(r"[-+]?[0-9]{1,20}", text):
         return int(text)
     return float(text) if re.fullmatch(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|-?inf", text) else np.nan

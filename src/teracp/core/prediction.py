@@ -30,7 +30,7 @@ def predict(model: Model, cells: Any, unseen: str = "error") -> np.ndarray:
     found, factors = _rows(model, cells, strict=unseen == "error"), list(model.factors)
     lacks = found < 0
     if unseen == "typical":
-        for mode in np.flatnonzero(lacks.any(axis=0)):
+        for mode in np.flatnonzero(lacks.any(axis=0)).tolist():
             known = np.delete(factors[mode], unknown_rows(model, mode), axis=0)
             factors[mode] = np.vstack([factors[mode], known.mean(axis=0, dtype=np.float64)])  # which row -1 then is
         return evaluate(factors, found, model.weights)
@@ -57,9 +57,9 @@ def row_of(model: Model, mode: int, label: Any) -> int:
 def _rows(model: Model, cells: Any, strict: bool) -> np.ndarray:
     """If ``strict``, the only -1 left is an unused id among cells that are zero unless listed."""
     axes = model.axes
-    columns = _label_columns(axes, cells)
-    if columns is None:
-        columns = indices = _index_columns(axes, cells, strict)
+    columns = _indices_or_labels(axes, cells)
+    if isinstance(columns, np.ndarray):
+        columns = indices = _index_columns(axes, columns, strict)
     else:
         from .lookup import indices_of
 
@@ -89,15 +89,15 @@ def _unseen(fault: str, column: Any, place: int) -> ValueError:
     )
 
 
-def _index_columns(axes: Axes, cells: Any, strict: bool) -> list[np.ndarray]:
+def _index_columns(axes: Axes, array: np.ndarray, strict: bool) -> list[np.ndarray]:
     """An index past the end of its mode is an error if ``strict``, and else -1."""
     bounds = axes.shape if strict else [checks.MAX_LENGTH] * len(axes.shape)
-    coords = checks.coordinates(np.atleast_2d(plain(cells)), bounds)[0].astype(np.int64, copy=False)
+    coords = checks.coordinates(array, bounds)[0].astype(np.int64, copy=False)
     return [np.where(column < length, column, -1) for column, length in zip(coords.T, axes.shape)]
 
 
-def _label_columns(axes: Axes, cells: Any) -> list[Any] | None:
-    """The labels for each mode, or None if the cells are indices."""
+def _indices_or_labels(axes: Axes, cells: Any) -> np.ndarray | list[Any]:
+    """An array of indices, or a list with each mode's labels."""
     cells = cells.collect() if hasattr(cells, "collect_schema") and hasattr(cells, "collect") else cells  # polars
     if hasattr(cells, "levels"):  # a pandas MultiIndex
         cells = cells.to_frame(index=False)
@@ -110,12 +110,15 @@ def _label_columns(axes: Axes, cells: Any) -> list[Any] | None:
     listed = not hasattr(cells, "dtype")
     array = np.atleast_2d(np.array(cells, object) if listed else plain(cells))
     if not array.size or array.dtype.kind in "biuf":
-        return None
+        return array
     if array.shape[1:] != (len(axes.shape),):
         raise ValueError(f"each cell needs {len(axes.shape)} labels or indices, one for each mode")
     if listed and _all_whole(array):
         _refuse_two_readings(axes, array)
-        return None
+        try:
+            return array.astype(np.int64)
+        except OverflowError:
+            raise ValueError(f"index {max(array.flat, key=abs)} is out of range") from None
     return list(array.T)
 
 
@@ -152,7 +155,7 @@ def _named_columns(axes: Axes, cells: Any) -> list[Any]:
 
     table = None if isinstance(cells, Mapping) else Table(cells)
     header = table.header if table else list(cells)
-    numbered = {key: place for place, key in enumerate(header) if isinstance(key, numbers.Integral)}
+    numbered = {int(key): place for place, key in enumerate(header) if isinstance(key, numbers.Integral)}
     columns, absent = [], []
     for mode in range(len(axes.shape)):
         source = axes.reading(mode).column

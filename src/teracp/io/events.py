@@ -59,8 +59,7 @@ def tensor_of(
     if not len(columns[0].cells):
         raise ValueError(f"{where.rpartition(',')[0]} has no rows")
     keys = columns[: len(columns) - has_value]
-    last = sorted(str(column.cells.iloc[-1]).strip(" :").lower() for column in keys)
-    if not any(last[:-1]) and last[-1] in ("total", "totals", "grand total", "sum"):
+    if _ends_with_total(keys):
         raise ValueError(f"{where} {keys[0].cells.index[-1]} is a total, which would count everything twice: remove it")
     values = _values(columns[-1], decimal, semicolons, absent, where) if has_value else np.ones(len(columns[0].cells))
     given = Reading(dayfirst=dayfirst, decimal=decimal, ignore_case=ignore_case)
@@ -72,7 +71,6 @@ def tensor_of(
     coords, shape = np.stack(indices, axis=1), [len(mode) for mode in labels]
     known = ~np.isnan(values)
     must_be_single = aggregate is None and has_value and absent == "missing"
-    listed = coords
     if aggregate == "mean" or log1p:
         sums = SparseTensor(coords, values, shape, absent="missing")  # keeps the zeros, so that the counts line up
         counts = SparseTensor(coords[known], np.ones(known.sum()), shape).values if aggregate == "mean" else 1
@@ -82,12 +80,19 @@ def tensor_of(
         values = np.log1p(values) if log1p else values
     tensor = SparseTensor(coords, values, shape, absent=absent, modes=names, labels=labels)
     if must_be_single and tensor.nnz < known.sum():
-        first, second = _rows_of_one_cell(listed[known], keys[0].cells.index[known])
+        first, second = _rows_of_one_cell(np.stack(indices, axis=1)[known], keys[0].cells.index[known])
         raise ValueError(
             f"{where}s {first} and {second} give two values for one cell: set `aggregate` to 'mean' or 'sum'"
         )
     tensor.axes = dataclasses.replace(tensor.axes, readings=readings)
     return tensor
+
+
+def _ends_with_total(keys: Sequence[Column]) -> bool:
+    """Beside its word, such a row has blanks, and perhaps the sums of keys that are numbers."""
+    last = [str(column.cells.iloc[-1]).strip(" :").lower() for column in keys]
+    words = [cell for cell in last if cell and not cells.NUMBER.fullmatch(cell)]
+    return "" in last and len(words) == 1 and words[0] in ("total", "totals", "grand total", "sum")
 
 
 def _rows_of_one_cell(coords: np.ndarray, lines: pd.Index) -> pd.Index:
@@ -129,7 +134,7 @@ def _mode(column: Column, given: Reading, semicolons: bool, where: str) -> tuple
 def _decimal_mark(text: pd.Series) -> str | None:
     """Among semicolons a comma is a decimal mark. So is a point that cannot be a thousands separator."""
     grouped = text.str.fullmatch(r"\s*-?[1-9]\d{0,2}\.\d{3}\s*")
-    points = text.str.contains(".", regex=False) & ~grouped
+    points = text.str.contains(r"\.[^,]*$") & ~grouped
     return "." if points.any() else ","
 
 

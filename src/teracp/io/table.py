@@ -106,11 +106,13 @@ def text_columns(
     from charset_normalizer import from_bytes
 
     with reading(path) as file:
-        decoded = from_bytes(file.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
+        found = from_bytes(file.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
+    # Nearly any bytes are valid Windows-1252, and hardly any are valid Unicode by chance.
+    decoded = min(found, key=lambda match: match.encoding == "cp1252", default=None)
     if decoded is None or not str(decoded).strip():
         raise ValueError(f"{path} is empty, or is not text in UTF-8, UTF-16 or Windows-1252")
     data = str(decoded).encode()
-    del decoded
+    del found, decoded
     top = list(itertools.islice(io.TextIOWrapper(io.BytesIO(data), "utf-8"), TOP))
     keys = _keys(modes, value, [next(line.strip()[:300] for line in top if line.strip())])
     separator, first, named = _dialect(top, keys, path)
