@@ -205,6 +205,13 @@ def test_junk_is_not_the_blank_date():
     np.testing.assert_allclose(model.predict({"k": [None, "junk"], "c": "x"}, "nan"), [2, np.nan])
 
 
+def test_a_zoned_time_is_refused_where_the_clock_is_not_known():
+    hours = pd.date_range("2024-01-01", periods=24, freq="h")
+    model = teracp.cp(xarray.DataArray(np.ones((24, 2)), {"t": hours}, ["t", "c"]), 1)
+    with pytest.raises(ValueError, match="t: the model's times have no time zone"):
+        model.predict([(pd.Timestamp("2024-01-01 12:00", tz="Asia/Tokyo"), 0)])
+
+
 def test_a_day_is_not_its_month():
     day = teracp.load(pd.DataFrame({"k": ["2024-01-01"], "c": "x"}), modes=["k:day", "c"])
     with pytest.raises(ValueError, match="k is binned by month, and the data by day"):

@@ -79,7 +79,10 @@ def _fractions(asked: pd.Series, reading: Reading) -> np.ndarray:
 
 
 def _times(asked: pd.Series, reading: Reading) -> np.ndarray:
-    times, _ = cells.dates(asked, reading, strict=False)
+    times, settled = cells.dates(asked, reading, strict=False)
+    if reading.column is None and (settled.zone or isinstance(asked.dtype, pd.DatetimeTZDtype)):
+        # With no table behind them, the labels may show UTC, as xarray's do, or a local clock.
+        raise cells.BadCell(0, "the model's times have no time zone, so give yours without one, on the same clock")
     return cells.binned(times, reading.unit) if reading.unit else times
 
 
