@@ -2,15 +2,13 @@
 
 LLVM splits a vector of any width into the registers that the processor has, so one source serves
 AVX-512, AVX2 and NEON. Arrays are addressed by flat offset, and nothing is bounds-checked.
-
-Numba's disk cache notices changes only in a kernel's own file: after editing this one, delete
-the ``__pycache__`` folders.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -20,17 +18,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from .kernel_cache import keep_on_disk
+
 LINE = 64  # bytes in a cache line
 I32 = ir.IntType(32)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, release the GIL, and keep the code on disk where a folder is writable."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        return numba.njit(**options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(function)
+    keep_on_disk(compiled, function, sys.modules[__name__])
+    return compiled
 
 
 def register_bytes() -> int:
