@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-from pathlib import Path
 
 import numpy as np
 
+from . import cgroups
+
 DEFAULT_SHARE = 0.6  # of the total and not of what is free, so that plans repeat
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class NotEnoughMemory(MemoryError, ValueError):
@@ -17,14 +16,10 @@ class NotEnoughMemory(MemoryError, ValueError):
 
 
 def total() -> int:
-    """Bytes of memory in this machine, or in this container if that is less."""
+    """Bytes of memory in this machine, or in this container or batch job if that is less."""
     import psutil
 
-    limits = [psutil.virtual_memory().total]
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
+    return min([psutil.virtual_memory().total, *cgroups.memory_limits()])
 
 
 def budget(memory: str | float | None, sharers: int = 1) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import os
 import threading
 from collections import deque
@@ -13,13 +14,20 @@ from typing import Any, ClassVar, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from . import cgroups
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def allowed_cores() -> set[int]:
+    """The cores that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def cores() -> int:
-    """The number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process can keep busy: those that it may run on, or its quota of their time."""
+    return min([len(allowed_cores()), *map(math.ceil, cgroups.cpu_quotas().values())])
 
 
 def spans(length: int, step: int) -> list[slice]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import os
+import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -14,9 +14,10 @@ import numpy as np
 
 from ...core.algebra import Factors
 from ...core.seams import HostShare, Layout, Result
+from ...machine import cgroups
 from ...machine.arrays import beside, host, is_array
 from ...machine.extras import optional
-from ...machine.threads import cores
+from ...machine.threads import allowed_cores, cores
 
 MPI = optional("mpi4py.MPI", "mpi", "running on MPI")
 PATIENCE = 1.5  # seconds that a failed process waits to learn whether all have failed
@@ -86,8 +87,11 @@ class MPILayout(Layout):
 
     def share_of_host(self) -> HostShare:
         near = self.comm.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank)
-        allowed = near.allgather(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(cores())))
-        share = HostShare(max(min(cores(), len(set().union(*allowed)) // near.size), 1), near.size, near.rank)
+        quotas = cgroups.cpu_quotas()
+        allowed, groups = zip(*near.allgather((allowed_cores(), set(quotas))))
+        portions = [quota / sum(group in theirs for theirs in groups) for group, quota in quotas.items()]
+        own = min([cores(), len(set().union(*allowed)) // near.size, *map(math.ceil, portions)])
+        share = HostShare(max(own, 1), near.size, near.rank)
         near.Free()
         return share
 
