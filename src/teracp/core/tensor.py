@@ -14,14 +14,21 @@ from ..machine.threads import Threads, cores, spans
 from . import checks
 from .algebra import inner, peak, safe_scale
 from .axes import Axes
+from .sealed import MappedFile, seal, secured
 from .sorting import STEP, index_dtype, run_heads, sort_order, take
 from .source import Source
+
+Absent = Literal["zero", "missing"]
+
+_PARTS = ("coords", "values", "axes", "absent")  # what a pickle holds
+_PRIVATE = ("_coords", "_values", "_axes", "_absent", "_file", "prepared")
 
 
 class SparseTensor:
     """A tensor given by a list of cells.
 
-    The cells are copied and sorted, and the values of a repeated coordinate are summed.
+    The cells are copied and sorted, and the values of a repeated coordinate are summed. The arrays cannot be
+    edited in place, but ``values`` and ``absent`` can be assigned, under the same rules as here.
 
     Args:
         coords: zero-based indices, of shape (entries, order).
@@ -39,43 +46,89 @@ class SparseTensor:
         values: Any,
         shape: Sequence[int] | None = None,
         *,
-        absent: Literal["zero", "missing"] = "zero",
+        absent: Absent = "zero",
         modes: Sequence[str] | None = None,
         labels: Sequence[Any] | None = None,
     ) -> None:
         shape = None if shape is None else checks.tensor_shape(shape)
         coords, needed = checks.coordinates(coords, shape)
-        values = plain(values)
-        if values.shape != (len(coords),):
-            raise ValueError(f"there are {len(coords)} coordinates, but values has shape {values.shape}")
+        values = _one_each(values, coords)
         axes = Axes.of(shape or checks.tensor_shape(needed), modes, labels)
         self._adopt(*_canonical(coords, values, axes.shape, needed, absent), axes, absent)
 
     @classmethod
-    def from_sorted(
-        cls, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Literal["zero", "missing"]
-    ) -> SparseTensor:
-        """Keep arrays that are already canonical, such as a file's, without a copy. They are checked."""
-        if coords.dtype != index_dtype(max(axes.shape)) or values.dtype != checks.working_dtype(values.dtype):
-            raise ValueError(f"the types {coords.dtype} and {values.dtype} are not those of a canonical tensor")
-        for part in spans(len(values), STEP):
-            window = checks.coordinates(coords[part.start : part.stop + 1], axes.shape)[0]
-            ascending = np.zeros(len(window) - 1, bool)
-            for column in window.T[::-1]:
-                ascending = (column[1:] > column[:-1]) | ((column[1:] == column[:-1]) & ascending)
-            if not ascending.all() or not np.isfinite(values[part]).all():
-                raise ValueError("the entries are not sorted, distinct and finite")
+    def from_sorted(cls, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Absent) -> SparseTensor:
+        """Take arrays that are already canonical, after a check. Large ones that map a file are not copied."""
         tensor = cls.__new__(cls)
-        tensor._adopt(coords, values, axes, absent)
+        tensor._take_sorted(coords, values, axes, absent)
         return tensor
 
-    def _adopt(self, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Literal["zero", "missing"]) -> None:
+    def _take_sorted(self, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Absent) -> None:
+        (coords, values), file = secured([coords, values])
+        _check_sorted(coords, values, axes.shape)
+        self._adopt(coords, values, axes, absent, file)
+
+    def _adopt(
+        self, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Absent, file: MappedFile | None = None
+    ) -> None:
+        """Every change comes through here, so nothing that was prepared outlives what it was made from."""
         if absent not in ("zero", "missing"):
             raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}")
-        self.coords, self.values, self.axes, self.absent = coords, values, axes, absent
-        self.coords.flags.writeable = self.values.flags.writeable = False  # kernels trust the indices
+        if axes.kept != axes.shape:
+            raise ValueError(f"a tensor of shape {axes.shape} cannot take labels for {axes.kept} rows")
+        self._coords, self._values, self._file = coords, values, file
+        self._axes, self._absent = axes, absent
         #: The last plan's sorted copies and statistics, which other ranks and starts reuse.
         self.prepared: dict[Any, Any] = {}
+
+    def _rebuild(self, values: np.ndarray, axes: Axes, absent: Absent) -> None:
+        coords, needed = checks.coordinates(self.coords, axes.shape)
+        self._adopt(*_canonical(coords, values, axes.shape, needed, absent), axes, absent)
+
+    def check_file(self) -> None:
+        """Raise ValueError if the arrays map a file that has been written into since they were checked."""
+        if self._file is not None:
+            self._file.check()
+
+    @property
+    def coords(self) -> np.ndarray:
+        self.check_file()
+        return self._coords
+
+    @coords.setter
+    def coords(self, _: Any) -> None:
+        # Sorting them would move the values, and a following `X.values = ...` would land in the wrong cells.
+        raise AttributeError("coords cannot be assigned: make a new SparseTensor(coords, values, shape)")
+
+    @property
+    def values(self) -> np.ndarray:
+        self.check_file()
+        return self._values
+
+    @values.setter
+    def values(self, values: Any) -> None:
+        self._rebuild(_one_each(values, self._coords), self.axes, self.absent)
+
+    @property
+    def absent(self) -> Absent:
+        return self._absent
+
+    @absent.setter
+    def absent(self, absent: Absent) -> None:
+        self._rebuild(self.values, self.axes, absent)
+
+    @property
+    def axes(self) -> Axes:
+        return self._axes
+
+    @axes.setter
+    def axes(self, axes: Axes) -> None:
+        if not isinstance(axes, Axes):
+            raise TypeError(f"axes must be those of another tensor, not {type(axes).__name__}")
+        if axes.shape == self.shape:
+            self._adopt(self._coords, self._values, axes, self.absent, self._file)
+        else:
+            self._rebuild(self.values, axes, self.absent)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -95,11 +148,11 @@ class SparseTensor:
 
     @property
     def nnz(self) -> int:
-        return len(self.values)
+        return len(self._values)
 
     @property
     def dtype(self) -> np.dtype:
-        return self.values.dtype
+        return self._values.dtype
 
     def norm(self) -> float:
         """The Frobenius norm."""
@@ -115,7 +168,18 @@ class SparseTensor:
         return dense
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "prepared": {}}
+        public = {name: value for name, value in vars(self).items() if name not in _PRIVATE}
+        return public | {name: getattr(self, name) for name in _PARTS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A deep copy or a pickle brings writable arrays, which others may hold."""
+        vars(self).update({name: value for name, value in state.items() if name not in _PARTS})
+        self._take_sorted(*(state[name] for name in _PARTS))
+
+    def __copy__(self) -> SparseTensor:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self), prepared={})
+        return twin
 
     def __repr__(self) -> str:
         return f"SparseTensor(shape={self.shape}, nnz={self.nnz}, dtype={self.dtype}, absent={self.absent!r})"
@@ -131,10 +195,31 @@ def sparse_of(data: Any) -> SparseTensor:
     return SparseTensor(np.argwhere(listed), array[listed], array.shape, absent="missing" if missing else "zero")
 
 
+def _one_each(values: Any, coords: np.ndarray) -> np.ndarray:
+    values = plain(values)
+    if values.shape != (len(coords),):
+        raise ValueError(f"there are {len(coords)} coordinates, but values has shape {values.shape}")
+    return values
+
+
+def _check_sorted(coords: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> None:
+    if coords.dtype != index_dtype(max(shape)) or values.dtype != checks.working_dtype(values.dtype):
+        raise ValueError(f"the types {coords.dtype} and {values.dtype} are not those of a canonical tensor")
+    if coords.shape != (values.size, len(shape)) or values.ndim != 1:
+        raise ValueError(f"coords of shape {coords.shape} do not go with values of shape {values.shape}")
+    for part in spans(len(values), STEP):
+        window = checks.coordinates(coords[part.start : part.stop + 1], shape)[0]
+        ascending = np.zeros(len(window) - 1, bool)
+        for column in window.T[::-1]:
+            ascending = (column[1:] > column[:-1]) | ((column[1:] == column[:-1]) & ascending)
+        if not ascending.all() or not np.isfinite(values[part]).all():
+            raise ValueError("the entries are not sorted, distinct and finite")
+
+
 def _canonical(
     coords: np.ndarray, values: np.ndarray, shape: Sequence[int], needed: Sequence[int], absent: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted, distinct cells with finite values."""
+    """Sorted, distinct cells with finite values, in sealed arrays."""
     dtype = checks.working_dtype(values.dtype)
     if absent == "missing" and np.isnan(values).any():
         coords, values = coords[~np.isnan(values)], values[~np.isnan(values)]
@@ -159,7 +244,9 @@ def _canonical(
         if kept + len(sums) < stop:
             coords[kept : kept + len(sums)], values[kept : kept + len(sums)] = cells, sums
         kept, start = kept + len(sums), stop
-    return (coords[:kept].copy(), values[:kept].copy()) if 2 * kept < len(values) else (coords[:kept], values[:kept])
+    if 2 * kept < len(values):
+        return seal(coords[:kept].copy()), seal(values[:kept].copy())
+    return seal(coords)[:kept], seal(values)[:kept]
 
 
 def _check_finite(coords: np.ndarray, values: np.ndarray) -> None:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from ...core.axes import Axes
+from ...core.sealed import seal
 from ...core.sorting import index_dtype, sort_order, take
 from ...core.tensor import SparseTensor
 from ..sparse.cells import Cells, renumbered
 from . import partitioners
+from .agreement import require_same
 from .layout import MPILayout
 from .partition import Partition, identity
 
@@ -62,19 +64,20 @@ def _check_same(tensor: SparseTensor, layout: MPILayout) -> None:
 def scatter(given: SparseTensor, partition: Any, layout: MPILayout) -> Share:
     """``partition`` is "grid", "random", a Partition, or its file."""
     _check_same(given, layout)
+    named = isinstance(partition, str) and partition in ("grid", "random")
+    require_same(layout, {"modes": given.modes, "partition": partition if named else "a saved one"})
     coords, axes = renumbered(given, layout)
     dtype = np.result_type(*layout.each(given.dtype if given.nnz else np.dtype(np.float32)))
     plain = Axes.of(axes.kept)
-    tensor, shape = (
-        SparseTensor.from_sorted(coords, given.values.astype(dtype, copy=False), plain, given.absent),
-        axes.kept,
-    )
-    del coords
+    values = given.values if given.dtype == dtype else seal(given.values.astype(dtype))
+    tensor, shape = SparseTensor.from_sorted(coords, values, plain, given.absent), axes.kept
+    del coords, values
     owners: list[Any] = [None] * len(shape)
-    if isinstance(partition, str) and partition in ("grid", "random"):
+    if named:
         assigned = partitioners.PARTITIONERS[partition](tensor.coords, shape, layout.size, layout)
     else:
         saved = _saved(partition, layout.size)
+        require_same(layout, {"the partition's parts": saved.assigned, "the partition's owners": saved.owners})
         # Runs of mode 0 put the processes' nonzeros in the sorted order that the partition lists.
         column = tensor.coords[:, 0]
         coords, values = _moved(tensor, partitioners.layers(column, shape[0], layout.size, layout)[column], layout)

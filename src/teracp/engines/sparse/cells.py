@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.axes import Axes
+from ...core.sealed import seal
 from ...core.seams import Layout
 from ...core.sorting import STEP, index_dtype
 from ...core.tensor import SparseTensor
@@ -108,6 +109,7 @@ class Cells:
 
 def rows_in_use(tensor: SparseTensor) -> tuple[Cells, Axes]:
     """The tensor's cells, with modes of raw ids renumbered, and the axes that a model of them has."""
+    tensor.check_file()
     if "cells" not in tensor.prepared:
         coords, axes = renumbered(tensor, Layout())
         tensor.prepared["cells"] = Cells(coords, tensor.values, axes.kept), axes
@@ -127,8 +129,7 @@ def renumbered(tensor: SparseTensor, layout: Layout) -> tuple[np.ndarray, Axes]:
     if kept.kept == tensor.shape:
         return tensor.coords, kept
     coords = np.stack(columns, axis=1, dtype=index_dtype(max(kept.kept)), casting="unsafe")
-    coords.flags.writeable = False
-    return coords, kept
+    return seal(coords), kept
 
 
 def _in_use(column: np.ndarray, length: int) -> np.ndarray:
