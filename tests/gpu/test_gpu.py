@@ -11,6 +11,8 @@ from reference import K, Lazy, dense_mttkrp, random_factors, sparse, true_error
 
 import teracp
 from teracp.cli import main
+from teracp.core.seams import Layout
+from teracp.engines.gpu.card import opened
 from teracp.gallery import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -101,7 +103,7 @@ def test_dlpack_arrays_stay_on_their_card(cupy):
 
 @pytest.mark.parametrize(
     ("hide", "cause"),
-    [("sys.modules['cupy'] = None", 'pip install ".[cuda]"'), ("import cupy", "needs an NVIDIA GPU")],
+    [("sys.modules['cupy'] = None", 'pip install "teracp[cuda]"'), ("import cupy", "needs an NVIDIA GPU")],
     ids=["no CuPy", "no card"],
 )
 def test_there_is_no_silent_fall_back(cupy, hide, cause, tmp_path):
@@ -157,6 +159,38 @@ def test_the_memory_that_a_refusal_names_is_enough(stand_in, shape, absent):
     budget = str(refusal.value).split("needs ")[1].split(" of")[0]
     teracp.cp(X, 6, device="cuda", memory=budget, max_iter=2)
     assert stand_in.machine.peak <= teracp.machine.memory.budget(budget)
+
+
+class Task(Layout):
+    """The first of four processes, each of which calls its card number 0."""
+
+    size = 4
+
+    def __init__(self, uuids):
+        self._uuids = uuids
+
+    def each(self, value):
+        return [value, *self._uuids] if isinstance(value, bytes) else [value] * self.size
+
+
+@pytest.mark.parametrize("sharers", [1, 2, 4])
+def test_a_card_is_shared_only_among_those_who_have_its_uuid(stand_in, sharers):
+    others = [stand_in.machine.uuids[0]] * (sharers - 1) + [b"another card's id"] * (4 - sharers)
+    with opened("cuda", K, None, Task(others)) as card:
+        assert card.number == 0 and card.memory == int(0.9 * stand_in.machine.capacity / sharers)
+
+
+def test_a_pool_limit_counts_what_the_pool_holds(stand_in):
+    held, stand_in.machine.pool_limit = stand_in.asarray(np.ones(100_000)), 1_000_000
+    with opened("cuda", held, None, Layout()) as card:
+        assert card.memory == 0.9 * 200_000
+
+
+def test_pinned_memory_is_no_more_than_the_blocks_in_flight(stand_in):
+    X = planted((200, 190, 180), 2)
+    teracp.cp(X, 2, method=teracp.Paracomp(replica=12, block=100), device="cuda")
+    assert max(map(len, stand_in.machine.pinned)) == 8 * 100**3
+    assert stand_in.machine.staged < 8 * 12 * 180  # none of the replicas' matrices
 
 
 def test_tf32_is_refused(stand_in):

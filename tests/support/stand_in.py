@@ -27,6 +27,8 @@ class Machine:
         self.capacity, self.hidden, self.tf32 = 1 << 33, 0, False  # hidden: bytes in use that the driver calls free
         self.used = self.peak = self.reads = self.numbers_read = 0
         self.cards_used, self.copy_streams, self.pinned = set(), set(), []
+        self.staged = 0  # the most pinned bytes that one copy to the card was staged through
+        self.pool_limit, self.uuids = 0, [b"first card's id.", b"second card's id"]
 
 
 machine = Machine()
@@ -185,8 +187,12 @@ class ndarray:
     def get(self):
         return _read(self)
 
-    def set(self, source, stream):
+    def set(self, source, stream=None):
         assert (source.shape, source.dtype) == (self.shape, self.dtype) and source.flags.c_contiguous
+        if stream is None:  # a copy that is over when the call returns
+            assert self.device.id == _current()
+            self._host[...] = source
+            return
         assert any(np.may_share_memory(source, buffer) for buffer in machine.pinned), "not from a pinned buffer"
         assert stream is get_current_stream() and stream.card == self.device.id == _current()
         self._host[...] = source
@@ -209,6 +215,7 @@ def array(given, dtype=None, order="K"):
     if isinstance(given, ndarray):
         return _run(np.array, given, dtype, order=order)
     assert isinstance(given, np.ndarray), "only an array is copied to the card"
+    machine.staged = max(machine.staged, 1 << (given.nbytes - 1).bit_length())
     return _wrap(np.array(given, dtype, order=order))
 
 
@@ -265,9 +272,13 @@ def get_current_stream():
     return getattr(_local, "stream", _DEFAULT_STREAM)
 
 
-def alloc_pinned_memory(size):
+def PinnedMemory(size):
     machine.pinned.append(np.empty(size, np.uint8))
-    return machine.pinned[-1].data
+    return machine.pinned[-1]
+
+
+def PinnedMemoryPointer(memory, offset):
+    return memory[offset:].data
 
 
 def rawkernel():
@@ -298,7 +309,9 @@ def _module(name, **members):
 
 
 def _pool():
-    return types.SimpleNamespace(free_all_blocks=lambda: None, get_limit=lambda: 0)
+    return types.SimpleNamespace(
+        free_all_blocks=lambda: None, get_limit=lambda: machine.pool_limit, total_bytes=lambda: machine.used
+    )
 
 
 def modules():
@@ -309,13 +322,17 @@ def modules():
         "cupy.cuda.runtime",
         getDeviceCount=lambda: 2,
         getDevice=_current,
+        getDeviceProperties=lambda number: {"uuid": machine.uuids[number]},
         memGetInfo=lambda: (machine.capacity - machine.used, machine.capacity),
     )
     cuda = _module(
         "cupy.cuda",
         runtime=runtime,
         memory=_module("cupy.cuda.memory", OutOfMemoryError=OutOfMemoryError),
-        **{member.__name__: member for member in (Device, Stream, get_current_stream, alloc_pinned_memory)},
+        **{
+            member.__name__: member
+            for member in (Device, Stream, get_current_stream, PinnedMemory, PinnedMemoryPointer)
+        },
     )
     made = ("zeros", "ones", "full", "eye", "arange", "ascontiguousarray", "argsort", "searchsorted")
     top = _module(

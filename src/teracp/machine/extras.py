@@ -11,5 +11,4 @@ def optional(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        command = f'pip install ".[{extra}]"'
-        raise ImportError(f"{purpose} needs {module}: in teracp's folder, run {command}") from error
+        raise ImportError(f'{purpose} needs {module}: run pip install "teracp[{extra}]"') from error

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import platform
 import queue
 import re
 from collections.abc import Iterator
@@ -19,8 +18,10 @@ from ...machine import arrays
 from ...machine.arrays import inverse
 from ...machine.memory import NotEnoughMemory, budget
 from ...machine.threads import Threads
+from ..distributed.agreement import require_same
 
 SHARE = 0.9  # of the card's free memory
+UUID_BYTES = 16
 MOST_LANES = 8  # a core fills a pinned buffer at a fraction of the bus's rate
 
 
@@ -36,6 +37,7 @@ def home(data: Any) -> str:
 def opened(device: str | None, data: Any, memory: str | int | None, layout: Layout) -> Iterator[Card | None]:
     """The card for ``device=``, made current, or None for the CPU. By default it follows the data."""
     name = home(data) if device is None else str(device).strip().lower()
+    require_same(layout, {"device": name.partition(":")[0]})
     if name == "cpu":
         yield None
         return
@@ -43,7 +45,8 @@ def opened(device: str | None, data: Any, memory: str | int | None, layout: Layo
         raise ValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {device!r}")
     xp, place = arrays.cupy(), layout.share_of_host().place
     number = _choose(xp, found[1], data, place if layout.size > 1 else None)
-    sharers = layout.each((platform.node(), number))
+    # A scheduler may show each process only its own card, as number 0.
+    sharers = layout.each(xp.cuda.runtime.getDeviceProperties(number)["uuid"][:UUID_BYTES])
     with xp.cuda.Device(number):
         card = Card(xp, number, None if memory is None else budget(memory), sharers.count(sharers[layout.rank]))
         try:
@@ -91,8 +94,11 @@ class Card:
 
     def measure(self) -> None:
         self.release()
-        free = min(self.xp.cuda.runtime.memGetInfo()[0], self.xp.get_default_memory_pool().get_limit() or math.inf)
-        self.memory = int(min(SHARE * free / self._sharers, math.inf if self._limit is None else self._limit))
+        pool = self.xp.get_default_memory_pool()
+        free = SHARE * self.xp.cuda.runtime.memGetInfo()[0] / self._sharers
+        # A pool's limit is this process's alone, and counts the bytes that it already holds.
+        unused = SHARE * max(pool.get_limit() - pool.total_bytes(), 0) if pool.get_limit() else math.inf
+        self.memory = int(min(free, unused, math.inf if self._limit is None else self._limit))
 
     def release(self) -> None:
         """Hand CuPy's cached memory back, so that other libraries and plans can count on it."""
@@ -119,6 +125,14 @@ class Card:
                     lane.stream.synchronize()
             self._idle.put(lane)
 
+    def put(self, array: np.ndarray) -> Any:
+        """A copy on the card. ``cupy.asarray`` would first make one in pinned memory, of up to twice the size."""
+        if arrays.on_card(array):
+            return array
+        copy = self.xp.empty(array.shape, array.dtype)
+        copy.set(np.asarray(array, order="C"))
+        return copy
+
     def upload(self, source: Source, threads: Threads) -> Any:
         """A whole tensor on the card, in the source's storage order."""
         whole = self.xp.empty([source.shape[mode] for mode in source.modes], source.dtype)
@@ -127,7 +141,7 @@ class Card:
 
         def copy(box: Box) -> None:
             with self.lane() as lane:
-                whole[box] = lane.read(source, box)
+                whole[box] = lane.carry(source.fetch(box), source)
 
         entries = min(arrays.CARD_BYTES // source.dtype.itemsize, source.size // 8) // MOST_LANES
         for _ in threads.stream(copy, source.boxes(source.block(max(entries, 1 << 16))), lanes(source, threads.count)):
@@ -148,14 +162,18 @@ class Lane:
         self._xp, self.stream = xp, xp.cuda.Stream()
         self._buffer = np.empty(0, np.uint8)
 
-    def read(self, source: Source, box: Box) -> Any:
-        """One box of a source, on the card."""
-        block = source.fetch(box)
+    def _pinned(self, size: int) -> np.ndarray:
+        """Not from CuPy's pool, which rounds up to a power of two and would overrun the budget."""
+        cuda = self._xp.cuda
+        return np.frombuffer(cuda.PinnedMemoryPointer(cuda.PinnedMemory(size), 0), np.uint8, size)
+
+    def carry(self, block: np.ndarray, source: Source) -> Any:
+        """A block that was fetched from ``source``, on the card."""
         if arrays.on_card(block):
             return self._xp.asarray(block).astype(source.dtype, copy=False)
         self.stream.synchronize()  # the last copy may still be reading the buffer
         if len(self._buffer) < block.nbytes:
-            self._buffer = np.frombuffer(self._xp.cuda.alloc_pinned_memory(block.nbytes), np.uint8, block.nbytes)
+            self._buffer = self._pinned(block.nbytes)
         stored = block.transpose(source.modes)
         staged = self._buffer[: block.nbytes].view(block.dtype).reshape(stored.shape)
         staged[...] = stored

@@ -1,4 +1,4 @@
-"""Checkpoints: a journal of the sums that each pass has gathered.
+"""Checkpoints: a journal of the sums that each pass has gathered, and of checksums of the blocks behind them.
 
 Between passes a fit is deterministic, so no solver state is saved. A resumed fit starts afresh,
 and takes each pass's sums from the journal for as long as it asks the same questions.
@@ -6,24 +6,26 @@ and takes each pass's sums from the journal for as long as it asks the same ques
 
 from __future__ import annotations
 
-import hashlib
 import json
 import shutil
+import tempfile
 import time
 import zipfile
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ...core.source import Source
+from ...core.seams import Layout
 from ...io.atomic import replacing
-from ...machine.arrays import host
+from ...machine.checksum import checksum
+from .identity import Ledger
+from .identity import digest as digest
 
-FORMAT, VERSION = "teracp-checkpoint", 1
+FORMAT, VERSION = "teracp-checkpoint", 2
 LEAST_SECONDS = 1.0  # between saves, and no more than a thirtieth of the time is spent saving
-PROBES = 8
+#: Version 1 has no checksums. The sums of these passes are random projections of every entry, and serve as one.
+PROJECTIONS = ("sketch", "compress")
 
 Sums = dict[str, np.ndarray]
 
@@ -33,96 +35,157 @@ class Checkpoint(NamedTuple):
     settings: dict[str, Any]  #: all that was asked of the fit, as JSON can hold it
 
 
-def digest(arrays: Iterable[np.ndarray]) -> str:
-    total = hashlib.sha256()
-    for array in arrays:
-        total.update(np.ascontiguousarray(host(array)).tobytes())
-    return total.hexdigest()
-
-
-def fingerprint(source: Source) -> tuple[dict[str, Any], int]:
-    """What identifies the data, short of reading it all, and the number of entries read for that."""
-    side = max(round(min(4096, source.size / 1000) ** (1 / len(source.shape))), 1)
-    places = np.random.default_rng(0).random((PROBES, len(source.shape)))
-    places[0], places[1] = 0, 1
-    corners = (places * np.maximum(np.array(source.shape, float) - side, 0)).astype(np.int64).tolist()
-    probes = [
-        source.read(tuple(slice(a, min(a + side, n)) for a, n in zip(corner, source.shape))) for corner in corners
-    ]
-    identity = {"shape": source.shape, "dtype": str(source.dtype), "contents": digest(probes)}
-    return identity | {"time of last change": source.modified()}, sum(probe.size for probe in probes)
-
-
 class Journal:
-    """``identity`` is the data's fingerprint and the settings: a file with others is refused."""
+    """``identity`` is the data's fingerprint and the settings: a file with others is refused.
 
-    def __init__(self, path: str, identity: dict[str, Any], plan: Any, writer: bool) -> None:
-        self._path, self._writer = Path(path), writer
-        self._header = json.loads(
-            json.dumps({"format": FORMAT, "version": VERSION, "identity": identity, "plan": plan, "passes": []})
-        )
+    Every process makes the same calls. Only the first touches the file, and it tells the others what it finds.
+    """
+
+    def __init__(self, path: str, identity: dict[str, Any], plan: Any, layout: Layout) -> None:
+        self._path, self._layout = Path(path), layout
         self._due = time.monotonic() + LEAST_SECONDS
-        if self._path.exists():
-            self._header = self._checked_header()
-        else:
-            self._write(0, {})  # a folder that cannot be written to should fail now
+        self._as_found: IO[bytes] | None = None
+        new = {"format": FORMAT, "version": VERSION, "identity": identity, "plan": plan, "passes": []}
+        opened = layout.agree(None if layout.rank else self._open(json.loads(json.dumps(new))))
+        if isinstance(opened, Exception):
+            raise opened
+        self._header: dict[str, Any] = opened or {}
+        #: Version 1's passes, until the first of them has been repeated with the same sums.
+        self._unproven: list[dict[str, Any]] = []
+        if self._header["version"] == 1:
+            self._unproven = self._header["passes"]
+            self._header |= {"version": VERSION, "passes": []}
+        self.ledger = Ledger(**self._header.get("ledger", {"stretch": 0}))
 
     @property
     def plan(self) -> Any:
         """The plan that the first run made."""
         return self._header["plan"]
 
-    def _checked_header(self) -> dict[str, Any]:
+    def _open(self, new: dict[str, Any]) -> dict[str, Any] | Exception:
+        """The file's header, or the error for every process to raise."""
         try:
-            with zipfile.ZipFile(self._path) as archive:
+            if self._path.exists():
+                return self._checked(self._read_header(), new["identity"])
+            self._write(new, 0, {})  # a folder that cannot be written to should fail now
+        except (OSError, ValueError) as error:
+            return error
+        return new
+
+    def _read_header(self) -> dict[str, Any]:
+        with open(self._path, "rb") as file:
+            try:
+                archive = zipfile.ZipFile(file)
                 header = json.loads(archive.read("header.json"))
-            if header["format"] != FORMAT:
-                raise KeyError(FORMAT)
-        except (zipfile.BadZipFile, KeyError, ValueError):
-            raise ValueError(f"{self._path} is not a teracp checkpoint: name another file") from None
-        if header["version"] > VERSION:
-            raise ValueError(f"the checkpoint {self._path} is from a newer teracp")
-        if differing := [
-            key for key, value in self._header["identity"].items() if header["identity"].get(key) != value
-        ]:
-            raise ValueError(
-                f"the checkpoint {self._path} is from other data or settings ({', '.join(differing)}): "
-                "delete it or name another file"
-            )
+                sound = header["format"] == FORMAT and archive.testzip() is None
+            except Exception:  # zipfile has many kinds of error for a damaged archive
+                sound = False
+        if not sound:
+            raise ValueError(f"{self._path} is not a teracp checkpoint, or is damaged: name another file")
         return header
 
+    def _checked(self, header: dict[str, Any], identity: dict[str, Any]) -> dict[str, Any]:
+        if header["version"] > VERSION:
+            raise ValueError(f"the checkpoint {self._path} is from a newer teracp")
+        if differing := [key for key, value in identity.items() if header["identity"].get(key) != value]:
+            raise self.refusal(", ".join(differing))
+        return header
+
+    def refusal(self, cause: str) -> ValueError:
+        return ValueError(
+            f"the checkpoint {self._path} is from other data or settings ({cause}): delete it or name another file"
+        )
+
     def recall(self, number: int, question: str, sums: Sums) -> int:
-        """Fill ``sums`` with what pass ``number`` had gathered, and return how many blocks that covers."""
+        """Fill ``sums`` with what pass ``number`` had gathered, and return how many blocks that covers.
+
+        The sums of the processes after the first stay zero.
+        """
         passes = self._header["passes"]
-        if number >= len(passes) or passes[number]["question"] != question:
+        asked = number < len(passes) and passes[number]["question"] == question
+        if not (asked and self._layout.agree(not self._layout.rank and self._load(number, passes[number], sums))):
             del passes[number:]
             return 0
-        if self._writer:  # the other processes' sums start from zero
-            with np.load(self._path) as archive:
-                for name, total in sums.items():
-                    total[...] = archive[f"{number}/{name}"]
         return int(passes[number]["blocks"])
+
+    def _load(self, number: int, entry: dict[str, Any], sums: Sums) -> bool:
+        """Fill ``sums``, unless the file has other ones: from another release, or from a job that shares it."""
+        with np.load(self._path) as archive:
+            names = sorted(name.partition("/")[2] for name in archive if name.startswith(f"{number}/"))
+            stored = {name: archive[f"{number}/{name}"] for name in names}
+        if {name: total.shape for name, total in stored.items()} != {name: total.shape for name, total in sums.items()}:
+            return False
+        if "checksum" in entry and entry["checksum"] != _checksum(stored):
+            return False
+        for name, total in sums.items():
+            total[...] = stored[name]
+        return True
+
+    def on_trial(self, number: int, question: str, blocks: int) -> bool:
+        """Whether this pass can prove a version-1 journal. It must then be run, and given to ``prove``."""
+        provable = number == 0 and question.split()[0] in PROJECTIONS
+        if not (provable and self._unproven[:1] == [{"question": question, "blocks": blocks}]):
+            self._unproven = []
+        return bool(self._unproven)
+
+    def prove(self, sums: Sums) -> bool:
+        """Take up a version-1 journal if its first pass had these very sums."""
+        passes, self._unproven = self._unproven, []
+        entry = {"checksum": _checksum(sums)}
+        if not self._layout.agree(not self._layout.rank and self._load(0, entry, sums)):
+            return False
+        # Version 1 could stop within a stretch, and then the rest of that pass could not be checked.
+        whole = passes[0]["blocks"]
+        usable = passes[-1]["blocks"] == whole or passes[-1]["blocks"] % self.ledger.stretch == 0
+        self._header["passes"] = passes if usable else passes[:-1]
+        return True
 
     def due(self) -> bool:
         return time.monotonic() >= self._due
 
     def record(self, number: int, question: str, sums: Sums, blocks: int) -> None:
         began = time.monotonic()
-        self._header["passes"][number:] = [{"question": question, "blocks": blocks}]
-        self._write(number, sums)
+        entry = {"question": question, "blocks": blocks, "checksum": _checksum(sums)}
+        self._header["passes"][number : number + 1] = [entry]
+        self._header["ledger"] = {"stretch": self.ledger.stretch, "checksums": self.ledger.checksums}
+        if self._layout.rank == 0:
+            self._set_aside()
+            self._write(self._header, number, sums)
         self._due = time.monotonic() + max(LEAST_SECONDS, 30 * (time.monotonic() - began))
 
-    def _write(self, number: int, sums: Sums) -> None:
-        if not self._writer:
-            return
+    def _write(self, header: dict[str, Any], number: int, sums: Sums) -> None:
+        kept = {str(other) for other in range(len(header["passes"])) if other != number}
         with replacing(self._path) as file, zipfile.ZipFile(file, "w") as new:
-            new.writestr("header.json", json.dumps(self._header))
-            if number:
+            new.writestr("header.json", json.dumps(header))
+            if kept:
                 with zipfile.ZipFile(self._path) as old:
                     for name in old.namelist():
-                        if "/" in name and int(name.split("/")[0]) < number:
+                        if name.partition("/")[0] in kept:
                             with old.open(name) as source, new.open(name, "w", force_zip64=True) as target:
                                 shutil.copyfileobj(source, target)
             for name, total in sums.items():
                 with new.open(f"{number}/{name}.npy", "w", force_zip64=True) as target:
                     np.save(target, total)
+
+    def _set_aside(self) -> None:
+        """Copy the file as it was found, while the data may yet prove to be other data."""
+        if self.ledger.unseen and self._as_found is None:
+            self._as_found = tempfile.TemporaryFile(dir=self._path.resolve().parent)  # noqa: SIM115 (see `close`)
+            with open(self._path, "rb") as file:
+                shutil.copyfileobj(file, self._as_found)
+
+    def restore(self) -> None:
+        """Put the file back as it was found, for the data that it belongs to."""
+        if self._as_found is not None:
+            self._as_found.seek(0)
+            with replacing(self._path) as file:
+                shutil.copyfileobj(self._as_found, file)
+        self._layout.max(0)  # no process ends before that is done
+
+    def close(self) -> None:
+        if self._as_found is not None:
+            self._as_found.close()
+
+
+def _checksum(sums: Sums) -> int:
+    return checksum(np.asarray(sums[name]) for name in sorted(sums))

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.seams import Result
 from ...core.source import Box, Grid, ReadError, Source, extent
 from ...machine.arrays import host, namespace
+from ...machine.checksum import Checksum
 from ...machine.threads import spans
 from ..resources import Resources
-from .checkpoint import Checkpoint, Journal, Sums, digest, fingerprint
+from .checkpoint import Checkpoint, Journal, Sums
+from .identity import Ledger, OtherData, digest, fingerprint, probes, require_one_source
 from .plan import StreamPlan
 
 #: What one block adds: (name of a sum, which of its rows, the amount).
@@ -24,11 +28,31 @@ Work = Callable[[np.ndarray, Box], Iterable[Term]]
 
 TASK_ENTRIES = 1 << 24  # a thread adds up this many entries' terms before it hands them in
 CARD_TASK_ENTRIES = 1 << 32
+LEAST_TASKS = 64  # in a pass that has that many blocks, so that threads finish together
 TASKS_BETWEEN_VOTES = 16  # under MPI, on stopping and saving
 
 
 class Stopped(Exception):
     """A pass was cut short or not begun. The argument is the stop reason."""
+
+
+@dataclass
+class _Pass:
+    name: str
+    work: Work | None  #: None for a pass that only takes checksums
+    grid: Grid
+    scale: float
+    readers: int
+    sums: Sums
+    ledger: Ledger | None  #: against which the blocks are checked
+    save: Callable[[int], None] | None = None  #: takes the number of blocks that are done
+
+
+class _Gathered(NamedTuple):
+    """What one task hands in."""
+
+    terms: list[Term]
+    checksums: dict[int, int]  #: by stretch
 
 
 class Scanner:
@@ -43,16 +67,25 @@ class Scanner:
         limit: float = math.inf,
     ) -> None:
         self.source, self.plan, self.resources, self.limit = source, plan, resources, limit
-        self._entries, self._number, self._journal = 0, 0, None
+        self._entries = self._number = 0
+        self._journal: Journal | None = None
+        self._recalled = False  # whether any sums have come from the journal
+        self._reading = False  # stays set after a failed read or pass
+        if checkpoint or resources.layout.size > 1:
+            probed = probes(source)
+            require_one_source(source, probed, resources.layout)
         if checkpoint:
-            identity, probed = fingerprint(source)
-            self._entries = probed if limit == math.inf else 0
-            self._journal = Journal(checkpoint.path, identity | checkpoint.settings, plan, resources.layout.rank == 0)
-            resources.layout.max(0)  # every process has read the file before the first one replaces it
-            block, readers, compiled, core, needed = self._journal.plan
-            if needed > resources.memory:
-                raise ValueError(f"the checkpoint {checkpoint.path} was planned for more memory: give memory={needed}")
-            self.plan = StreamPlan(tuple(block), readers, compiled, tuple(core), needed)
+            self._entries = probed.size if limit == math.inf else 0
+            self._resume(checkpoint, fingerprint(source, probed))
+
+    def _resume(self, checkpoint: Checkpoint, data: dict[str, Any]) -> None:
+        self._journal = Journal(checkpoint.path, data | checkpoint.settings, self.plan, self.resources.layout)
+        block, readers, compiled, core, needed = self._journal.plan
+        if needed > self.resources.memory:
+            raise ValueError(f"the checkpoint {checkpoint.path} was planned for more memory: give memory={needed}")
+        self.plan = StreamPlan(tuple(block), readers, compiled, tuple(core), needed)
+        ledger = self._journal.ledger
+        ledger.stretch = ledger.stretch or self._blocks_in(TASK_ENTRIES, self._grid())
 
     @property
     def passes(self) -> float:
@@ -63,17 +96,52 @@ class Scanner:
         return self.limit - self.passes
 
     def confirmed(self, fit: Callable[[], Result]) -> Result:
-        """Run ``fit``, a whole strategy, and return its result."""
-        return fit()
+        """Run ``fit``, a whole strategy, and return its result only if the journal's sums hold for this data.
+
+        Each pass that is run checks its blocks. Those that none has read are read now, and not counted again.
+        A checkpoint of other data is refused and left as it was. Ctrl-C before the check is complete gives no result.
+        """
+        if self._journal is None:
+            return fit()
+        try:
+            try:
+                result = fit()
+            except (ValueError, Stopped) as error:
+                if isinstance(error, Stopped) or not self._reading:  # a verdict on the data, which may be false too
+                    self._read_unseen(self._journal.ledger)
+                raise
+            self._read_unseen(self._journal.ledger)
+            return result
+        except OtherData:
+            self._journal.restore()
+            raise self._journal.refusal("contents") from None
+        finally:
+            self._journal.close()
+
+    def _read_unseen(self, ledger: Ledger) -> None:
+        if not (self._recalled and ledger.unseen):
+            return
+        if self.resources.interrupted():
+            raise KeyboardInterrupt
+        grid = self._grid()
+        stretches = spans(grid.count, ledger.stretch)
+        tasks = [stretches[number] for number in sorted(ledger.unseen)]
+        try:
+            self._gather(_Pass("checking the checkpoint", None, grid, 1.0, self.plan.readers, {}, ledger), tasks)
+        except Stopped:
+            raise KeyboardInterrupt from None
 
     def place(self, matrices: Iterable[np.ndarray]) -> list[np.ndarray]:
         """Arrays that a pass's work needs, where its blocks will be."""
-        return list(map(self.resources.card.xp.asarray, matrices) if self.resources.card else matrices)
+        return list(map(self.resources.card.put, matrices) if self.resources.card else matrices)
 
     def read(self, box: Box) -> np.ndarray:
         """One small box, outside any pass."""
         self._entries += math.prod(extent(box))
-        return self.source.read(box)
+        self._reading = True
+        block = self.source.read(box)
+        self._reading = False
+        return block
 
     def scan(
         self,
@@ -89,85 +157,129 @@ class Scanner:
 
         ``inputs`` are the arrays that the sums depend on. ``readers`` lowers the number of blocks in flight.
         """
-        block = self.source.block(math.prod(self.plan.block) // 2, region) if region else self.plan.block
-        grid = Grid(region or self.source.everything, block, self.source.modes)
+        grid = self._grid(region)
         if self._entries + grid.entries > self.limit * self.source.size:
             raise Stopped("passes")
         sums = {key: np.zeros(shape) for key, shape in shapes.items()}
-        self._number += 1
-        question = f"{name} {scale} {digest(inputs)}" if self._journal else ""
-        done = self._journal.recall(self._number - 1, question, sums) if self._journal else 0
-        self.resources.layout.max(0)
-
-        def save(blocks: int) -> None:
-            if self._journal:
-                self._journal.record(self._number - 1, question, self._totals(sums), blocks)
-
-        if done < grid.count:
-            self._gather(
-                name, work, grid, scale, sums, done, save, min(readers or self.plan.readers, self.plan.readers)
-            )
-            save(grid.count)
+        ledger = self._journal.ledger if self._journal and not region else None
+        this = _Pass(name, work, grid, scale, min(readers or self.plan.readers, self.plan.readers), sums, ledger)
+        self._reading = True
+        if self._journal:
+            self._journalled(this, self._journal, f"{name} {scale} {digest(inputs)}")
+        else:
+            self._gather(this, self._tasks(this, 0))
+        self._reading = False
         self._entries += grid.entries
         return self._totals(sums)
+
+    def _journalled(self, this: _Pass, journal: Journal, question: str) -> None:
+        """Take what the journal has of a pass, and gather and record the rest."""
+        number, count = self._number, this.grid.count
+        self._number += 1
+
+        def save(blocks: int) -> None:
+            journal.record(number, question, self._totals(this.sums), blocks)
+
+        if journal.on_trial(number, question, count):
+            self._gather(this, self._tasks(this, 0))
+            if not journal.prove(self._totals(this.sums)):
+                save(count)
+            return
+        # A region has no checksums of its own. Until every block has one, nothing would show that it has changed.
+        checkable = this.ledger is not None or journal.ledger.blocks >= self._grid().count
+        done = journal.recall(number, question, this.sums) if checkable else 0
+        self._recalled = self._recalled or done > 0
+        if done < count:
+            this.save = save
+            self._gather(this, self._tasks(this, done))
+            save(count)
 
     def _totals(self, sums: Sums) -> Sums:
         return {key: self.resources.layout.sum(total) for key, total in sums.items()}
 
-    def _gather(
-        self,
-        name: str,
-        work: Work,
-        grid: Grid,
-        scale: float,
-        sums: Sums,
-        done: int,
-        save: Callable[[int], None],
-        readers: int,
-    ) -> None:
-        layout, card = self.resources.layout, self.resources.card
-        per_task = (CARD_TASK_ENTRIES if card else TASK_ENTRIES) // math.prod(self.plan.block)
-        tasks = [
-            range(done + part.start, done + part.stop)
-            for part in spans(grid.count - done, min(per_task, grid.count // 64))
-        ]
-        if card:
-            card.settle()
+    def _grid(self, region: Box | None = None) -> Grid:
+        block = self.source.block(math.prod(self.plan.block) // 2, region) if region else self.plan.block
+        return Grid(region or self.source.everything, block, self.source.modes)
 
-        def run(blocks: range) -> list[Term]:
-            terms: dict[Any, Term] = {}
-            with card.lane() if card else contextlib.nullcontext() as lane:
-                for box in map(grid.box, blocks):
-                    block = lane.read(self.source, box) if lane else self.source.read(box)
-                    with np.errstate(all="ignore"):  # the sums tell of NaN and overflow
-                        for key, rows, amount in work(block if scale == 1 else block / scale, box):
-                            if (place := (key, rows and rows.start)) in terms:
-                                np.add(terms[place][2], amount, out=terms[place][2])
-                            else:
-                                terms[place] = key, rows, namespace(amount).array(amount, np.float64)
-                    del block
-                return [(key, rows, host(total)) for key, rows, total in terms.values()]
+    def _blocks_in(self, entries: int, grid: Grid) -> int:
+        return max(min(entries // math.prod(self.plan.block), grid.count // LEAST_TASKS), 1)
 
-        began, first, label = time.monotonic(), done, f"pass {math.floor(self.passes) + 1} ({name})"
-        rounds = spans(len(tasks), 1 if layout.size == 1 else TASKS_BETWEEN_VOTES * layout.size)
-        with contextlib.closing(
-            self.resources.threads.stream(run, tasks[layout.rank :: layout.size], readers)
-        ) as results:
-            for part in rounds:
+    def _tasks(self, this: _Pass, done: int) -> list[slice]:
+        """The blocks after the first ``done``, in runs of whole stretches."""
+        size = self._blocks_in(CARD_TASK_ENTRIES if self.resources.card else TASK_ENTRIES, this.grid)
+        if this.ledger:
+            size = max(size // this.ledger.stretch, 1) * this.ledger.stretch
+        return [slice(done + part.start, done + part.stop) for part in spans(this.grid.count - done, size)]
+
+    def _gather(self, this: _Pass, tasks: list[slice]) -> None:
+        """Run the tasks, which the processes take in turn. Between rounds of them, report, save or stop."""
+        layout, threads = self.resources.layout, self.resources.threads
+        if self.resources.card:
+            self.resources.card.settle()
+        began, blocks_read, done = time.monotonic(), 0, tasks[0].start
+        stream = threads.stream(functools.partial(self._run, this), tasks[layout.rank :: layout.size], this.readers)
+        with contextlib.closing(stream) as results:
+            for part in spans(len(tasks), 1 if layout.size == 1 else TASKS_BETWEEN_VOTES * layout.size):
                 try:
-                    for _ in tasks[part][layout.rank :: layout.size]:
-                        for key, rows, amount in next(results):
-                            with np.errstate(invalid="ignore"):
-                                sums[key][rows or ...] += amount
+                    self._add(this, (next(results) for _ in tasks[part][layout.rank :: layout.size]))
                 except ReadError:
-                    if layout.size == 1:
-                        save(done)
+                    if this.save and layout.size == 1:
+                        this.save(done)
                     raise
-                done, size = tasks[part][-1].stop, grid.entries / grid.count
-                rate = (done - first) * size / max(time.monotonic() - began, 1e-9)
-                self.resources.monitor.progress.reading(label, done * size, grid.entries, rate)
-                interrupted = self.resources.interrupted()
-                if self._journal and (interrupted or layout.max(float(self._journal.due()))):
-                    save(done)
-                if interrupted:
-                    raise Stopped("interrupted")
+                done = tasks[part][-1].stop
+                blocks_read += sum(task.stop - task.start for task in tasks[part])
+                self._report(this, done, blocks_read / max(time.monotonic() - began, 1e-9))
+                self._save_or_stop(this, done)
+
+    def _run(self, this: _Pass, task: slice) -> _Gathered:
+        """On a worker thread: read some blocks, and add up their terms."""
+        card, source = self.resources.card, self.source
+        terms: dict[Any, Term] = {}
+        checksums: dict[int, Checksum] = {}
+        with card.lane() if card else contextlib.nullcontext() as lane:
+            for number in range(task.start, task.stop):
+                box = this.grid.box(number)
+                block = source.fetch(box) if lane else source.read(box)
+                if this.ledger:
+                    own = checksums.setdefault(number // this.ledger.stretch, Checksum())
+                    own.add(block.astype(source.dtype, copy=False).transpose(source.modes))
+                if this.work:
+                    block = lane.carry(block, source) if lane else block
+                    with np.errstate(all="ignore"):  # the sums tell of NaN and overflow
+                        _merge(terms, this.work(block if this.scale == 1 else block / this.scale, box))
+                del block
+            totals = [(key, rows, host(total)) for key, rows, total in terms.values()]
+        return _Gathered(totals, {stretch: own.value for stretch, own in checksums.items()})
+
+    def _add(self, this: _Pass, results: Iterable[_Gathered]) -> None:
+        """One round's terms go into the sums, and every process's checksums into the ledger."""
+        checksums: dict[int, int] = {}
+        for result in results:
+            checksums |= result.checksums
+            with np.errstate(invalid="ignore"):
+                for key, rows, amount in result.terms:
+                    this.sums[key][rows or ...] += amount
+        if this.ledger:
+            for theirs in self.resources.layout.each(checksums):
+                checksums |= theirs
+            this.ledger.check(checksums)
+
+    def _report(self, this: _Pass, done: int, blocks_a_second: float) -> None:
+        label = f"pass {math.floor(self.passes) + 1} ({this.name})" if this.work else this.name
+        size = this.grid.entries / this.grid.count
+        self.resources.monitor.progress.reading(label, done * size, this.grid.entries, blocks_a_second * size)
+
+    def _save_or_stop(self, this: _Pass, done: int) -> None:
+        interrupted = self.resources.interrupted()
+        if self._journal and this.save and (interrupted or self.resources.layout.max(float(self._journal.due()))):
+            this.save(done)
+        if interrupted:
+            raise Stopped("interrupted")
+
+
+def _merge(terms: dict[Any, Term], more: Iterable[Term]) -> None:
+    for key, rows, amount in more:
+        if (place := (key, rows and rows.start)) in terms:
+            np.add(terms[place][2], amount, out=terms[place][2])
+        else:
+            terms[place] = key, rows, namespace(amount).array(amount, np.float64)
