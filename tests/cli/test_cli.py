@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -98,7 +97,7 @@ def test_a_fault_is_one_line(run, capsys, line, cause):
 
 def test_progress_on_a_terminal_and_ctrl_c(tmp_path):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((30, 30, 30)))
-    ours, theirs = pty.openpty()
+    ours, theirs = pytest.importorskip("pty").openpty()
     command = [*TERACP, *["fit", "x.npy", "-r", "5", "--method", "als", "--tol", "0", "--max-iter", "999999", "--json"]]
     with subprocess.Popen(
         command,
@@ -123,3 +122,32 @@ def test_a_small_dense_fit_imports_nothing_heavy():
     code = "import sys, teracp.cli; teracp.cp([[1, 2], [3, 4]], 1); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numba", "pandas", "matplotlib", "scipy", "mpi4py"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        "SLURM_STEP_NUM_TASKS=1 SLURM_SRUN_COMM_PORT=1 PMIX_RANK=0 PMIX_SERVER_URI4=x",
+        "SLURM_STEP_NUM_TASKS=4 SLURM_SRUN_COMM_PORT=1 SLURM_PTY_PORT=1",
+        "SLURM_STEP_NUM_TASKS=4 PMIX_RANK=2 PMIX_SERVER_URI4=x PMIX_SERVER_TMPDIR=gone",
+        "PMI_RANK=1 PMI_SIZE=2 PMI_FD=999",
+        "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4",
+        "PMI_RANK=",
+    ],
+)
+def test_one_task_or_inherited_variables_need_no_mpi_and_show_errors(run, monkeypatch, variables):
+    monkeypatch.setitem(sys.modules, "teracp.engines.distributed.layout", None)
+    for variable in variables.split():
+        monkeypatch.setenv(*variable.split("="))
+    assert json.loads(run("fit k.npy -r 1 --json").out)["weights"] == pytest.approx([18.70829])
+    assert "rank must be at least 1" in run("fit k.npy -r 0", 1).err
+    assert "not a teracp model" in run("show k.npy", 1).err
+
+
+def test_several_tasks_without_mpi_are_told_how_to_run_alone(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "teracp.engines.distributed.layout", None)
+    monkeypatch.setattr(os, "isatty", lambda _: False)
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    monkeypatch.setenv("SLURM_SRUN_COMM_PORT", "1")
+    assert "--no-mpi" in run("fit k.npy -r 1", 1).err
+    run("fit k.npy -r 1 --no-mpi")

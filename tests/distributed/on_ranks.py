@@ -8,6 +8,7 @@ import numpy as np
 from mpi4py import MPI
 
 import teracp
+from teracp.engines.distributed.agreement import file_mark, require_same
 from teracp.engines.distributed.layout import joined
 from teracp.engines.distributed.reading import load_share
 from teracp.engines.gpu.card import opened
@@ -87,16 +88,38 @@ for ending in (".tns", ".tns.gz", ".txt", ".tcs", ".mat"):
     assert ending == ".mat" or share.nnz < 1.3 * whole.nnz / comm.size
     assert np.array_equal(comm.allreduce(share.to_dense()), whole.to_dense())
 
+
+def refused(cause, call, *arguments, **options):
+    try:
+        call(*arguments, **options)
+    except ValueError as error:
+        assert cause in str(error), error
+    else:
+        raise AssertionError(cause)
+
+
 other = next(tensors((40, 3, 50, 9), 3000))
 for partition, cause in (
     (teracp.partition(other, comm.size), "another tensor"),
     (teracp.partition(whole, 9), "9 parts"),
 ):
-    try:
-        teracp.cp(mine, 3, comm=comm, partition=partition)
-    except ValueError as error:
-        assert cause in str(error)
-    else:
-        raise AssertionError(cause)
+    refused(cause, teracp.cp, mine, 3, comm=comm, partition=partition)
+
+dense, options = X[...], {"comm": comm, "memory": "10MB", "checkpoint": folder / "edited", "device": DEVICE}
+teracp.cp(dense, 3, **options)
+dense[30, 20, 10] += 1
+refused("other data or settings (contents)", teracp.cp, dense, 3, **options)
+
+if comm.size > 1:
+    last = comm.rank == comm.size - 1
+    refused("same dense tensor", teracp.cp, dense + last, 3, comm=comm)
+    refused("differ in partition", teracp.cp, mine, 3, comm=comm, partition="grid" if last else "random")
+    copy = folder / f"copy{comm.rank}"
+    copy.write_bytes(bytes(70_000) + bytes([last]) + bytes(70_000))
+    with joined(comm) as layout:
+        require_same(layout, {"set": {"a", "b", "c"}, "nan": np.nan, "object": object(), "array": np.ones(2000)})
+        refused("differ in array", require_same, layout, {"rank": 3, "array": np.arange(2000) == 1000 + last})
+        refused("extra (not given on process 0", require_same, layout, {"extra": 1} if last else {})
+        refused("differ in copy", require_same, layout, {"copy": file_mark(copy, layout)})
 if comm.rank == 0:
     print("all cases agree")

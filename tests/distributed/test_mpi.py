@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -63,6 +64,48 @@ def test_bad_input_ends_the_job_with_one_message(rank, cause, tmp_path):
     done = mpiexec(3, "-m", "teracp", "fit", tmp_path / "x.tns", "-r", rank, "-o", tmp_path / "m.npz")
     assert done.returncode and done.stderr.count("teracp: error") == 1 and cause in done.stderr
     assert "Traceback" not in done.stderr and [path.name for path in tmp_path.iterdir()] == ["x.tns"]
+
+
+def each(folder, line):
+    """Run a command line on two processes. In it, $N is the process's number."""
+    script = (
+        f"N=${{PMI_RANK:-$OMPI_COMM_WORLD_RANK}}; teracp() {{ {shlex.quote(sys.executable)} -m teracp $@; }}; {line}"
+    )
+    command = [MPIEXEC, "-n", "2", "sh", "-c", script]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60, stdin=subprocess.DEVNULL)
+
+
+@pytest.fixture
+def parts(tmp_path):
+    for number in range(2):
+        tensor = teracp.SparseTensor([[0, 0], [0, 1]], np.array([3, 4]) * (number + 1))
+        (tmp_path / str(number)).mkdir()
+        teracp.save(tensor, tmp_path / f"part{number}.tcs")
+        teracp.save(tensor, tmp_path / str(number) / "x.tcs")
+    return tmp_path
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("line", "causes"),
+    [
+        ("teracp fit part$N.tcs -r 1 -o m$N.npz", ["file (", "part1.tcs' on process 1", "output (", "--no-mpi"]),
+        ("teracp fit part0.tcs -r 1 --seed $N --base $N -o m.npz", ["seed (0 on process 0, 1 on process 1)", "base ("]),
+        ("cd $N; teracp fit x.tcs -r 1", ["file ("]),
+        ("teracp fit part$((N * 2)).tcs -r 1", ["rank 1", "part2.tcs' does not exist"]),
+        ("teracp info part$((N * 2)).tcs", ["part2.tcs' does not exist"]),
+    ],
+)
+def test_different_requests_are_not_joined_and_no_error_is_hidden(parts, line, causes):
+    done = each(parts, line)
+    assert done.returncode and done.stderr.count("teracp: error") == 1 and not list(parts.glob("*.npz"))
+    assert all(cause in done.stderr for cause in causes), done.stderr
+
+
+@needs_mpi
+def test_processes_can_run_alone(parts):
+    assert each(parts, "teracp fit part$N.tcs -r 1 -o m$N.npz --no-mpi").returncode == 0
+    assert [teracp.load_model(parts / f"m{n}.npz").weights[0] for n in range(2)] == pytest.approx([5, 10])
 
 
 FAILING = """

@@ -33,7 +33,7 @@ for _command in (
 
 
 def _say(kind: str, message: object) -> None:
-    if launcher.is_first():  # an error that only some processes meet is reported where it happens
+    if launcher.speaks():
         click.echo(f"teracp: {kind}: {' '.join(str(message).split())}", err=True)
 
 

@@ -65,7 +65,7 @@ def _cp_options(solving: dict[str, Any]) -> dict[str, Any]:
     return {"nonneg" if key == "nonneg_modes" else key: value for key, value in solving.items()}
 
 
-@click.command()
+@click.command(cls=launcher.JoinedCommand)
 @click.argument("file", type=FILE)
 @click.option("-r", "--rank", type=int, required=True, help="The number of components.")
 @click.option("-o", "--output", type=OUTPUT, help="Save the model here (.npz, or .ktensor for text).")
@@ -76,6 +76,7 @@ def _cp_options(solving: dict[str, Any]) -> dict[str, Any]:
 @click.option("--fixed", type=mode_list, metavar="A,B", help="Modes that keep their factors from --init.")
 @click.option("--checkpoint", type=OUTPUT, help="Save an out-of-core fit's progress here, and resume from it.")
 @click.option("--partition", metavar="FILE", help="Under mpiexec: grid, random, or a file from `teracp partition`.")
+@click.option(launcher.ALONE, is_flag=True, help="Under mpiexec or srun: run this process on its own.")
 @solving
 @choosing
 def fit(
@@ -88,15 +89,18 @@ def fit(
     fixed: list[int | str] | None,
     checkpoint: Path | None,
     partition: str | None,
+    no_mpi: bool,
     reading: dict[str, Any],
     solving: dict[str, Any],
     choosing: dict[str, Any],
 ) -> int:
     """Fit a CP model to a tensor or a table. Ctrl-C saves the model so far."""
-    checks.whole(rank, "rank", 1, checks.MAX_RANK)
     start = None if init in (None, "random", "hosvd") else Path(init or "")
-    comm = launcher.world()
+    comm = None if no_mpi else launcher.world(even_of_one=partition is not None)
     with together(comm) as layout:
+        checks.whole(rank, "rank", 1, checks.MAX_RANK)
+        if start:
+            launcher.require_same_contents(start, layout)
         if layout.rank == 0:
             check_outputs([file, start, Path(partition) if partition else None], [output, report, checkpoint])
         settings: dict[str, Any] = {
