@@ -6,25 +6,23 @@ import contextlib
 import math
 import mmap
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..machine import memory
-from ..machine.arrays import adopt, as_floats, host, inverse, is_array, on_card, storage_order
+from ..machine.arrays import adopt, as_floats, host, inverse, on_card
 from ..machine.threads import spans
-from . import checks
+from . import checks, stores
+from .decoded import Decoded, decoded
+from .transposed import by_slices
 
 Box = tuple[slice, ...]
 
 SLAB_ENTRIES = 1 << 22
 MAPPED_SPAN = 1 << 22  # bytes of a mapped file that one read may have resident
 FAULT_AROUND = 1 << 21  # the kernel may map this much beside a page that is touched
-
-
-_NETCDF_LOCK = threading.Lock()  # its C library is not thread-safe
 
 
 class ReadError(OSError, ValueError):
@@ -74,22 +72,18 @@ class Source:
     """A dense tensor that is only ever asked for boxes of unit step. Reads may come from several threads."""
 
     def __init__(self, data: Any) -> None:
+        data = decoded(data)
         self.data, self.shape = data, tuple(map(int, data.shape))
         self.dtype, self.size = checks.working_dtype(data.dtype), math.prod(self.shape)
         self.everything: Box = tuple(slice(0, length) for length in self.shape)
         #: The modes, from the slowest in storage to the fastest.
-        self.modes = (
-            storage_order(data) if is_array(data) else getattr(data, "storage_order", tuple(range(len(self.shape))))
-        )
+        self.modes = stores.modes_of(data)
         #: The least that the source reads or computes at once.
-        self.chunks = _chunks(data, self.shape)
-        self._mapping, library = _mapping(data), type(data).__module__.split(".")[0]
-        self._lock = _NETCDF_LOCK if library == "netCDF4" else contextlib.nullcontext()
-        # xarray and netCDF4 apply fill values themselves.
-        marks = data.attrs if library in ("h5py", "zarr") else {}
-        self._fills = [
-            np.ravel(marks[key]).astype(data.dtype)[0] for key in ("_FillValue", "missing_value") if key in marks
-        ]
+        self.chunks = stores.chunks_of(data)
+        self._raw = data.stored.array if isinstance(data, Decoded) else data
+        self._reader = by_slices(self._raw)
+        self._mapping = _mapping(self._raw)
+        self._lock = stores.NETCDF_LOCK if stores.library(self._raw) == "netCDF4" else contextlib.nullcontext()
         self.mapped = self._mapping is not None
         #: Whether a read waits for a disk, so that more threads than cores should be reading.
         self.waits = self.mapped or math.prod(self.chunks) > 1
@@ -102,11 +96,11 @@ class Source:
         """The same, but a block that the source has on a card is returned as it is."""
         try:
             with self._lock:
-                block = adopt(self.data[box]) if self._mapping is None else self._copy_mapped(box)
+                block = adopt(self._reader[box]) if self._mapping is None else self._copy_mapped(box)
             if hasattr(block, "compute") and hasattr(block, "dask"):
                 block = block.compute(scheduler="synchronous")
-            for fill in self._fills:
-                block = np.ma.masked_equal(block, fill)
+            if isinstance(self.data, Decoded):
+                block = self.data.decode(block)
             block = block if on_card(block) else np.asarray(as_floats(block, self.dtype), self.dtype)
         except MemoryError:
             raise
@@ -118,8 +112,7 @@ class Source:
 
     def modified(self) -> int | None:
         """When the file behind the data was last changed, if there is one."""
-        name = getattr(getattr(self.data, "file", self.data), "filename", None)
-        name = name or getattr(self.data, "encoding", {}).get("source")
+        name = stores.file_of(self._raw)
         return os.stat(name).st_mtime_ns if name and os.path.isfile(name) else None
 
     def block(self, entries: int, region: Box | None = None) -> tuple[int, ...]:
@@ -157,7 +150,7 @@ class Source:
         return array
 
     def _copy_mapped(self, box: Box) -> np.ndarray:
-        view = self.data[box].transpose(self.modes)
+        view = self._raw[box].transpose(self.modes)
         block = np.empty(view.shape, self.dtype)
         self._copy_and_release(view, block)
         return block.transpose(inverse(self.modes))
@@ -179,10 +172,3 @@ class Source:
         if hasattr(mmap, "MADV_DONTNEED"):
             first = max((low - origin - FAULT_AROUND) // mmap.PAGESIZE * mmap.PAGESIZE, 0)
             self._mapping.madvise(mmap.MADV_DONTNEED, first, high - origin + FAULT_AROUND - first)
-
-
-def _chunks(data: Any, shape: Sequence[int]) -> tuple[int, ...]:
-    chunks = getattr(data, "chunks", None) or getattr(data, "encoding", {}).get("chunksizes")
-    chunks = chunks or getattr(data, "encoding", {}).get("chunks") or [1] * len(shape)
-    # Dask lists every chunk's length.
-    return tuple(min(int(np.max(chunk)), length) for chunk, length in zip(chunks, shape))
