@@ -13,6 +13,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import teracp
 from teracp.io import plain_entries
+from teracp.io.model_file import check_model_path, is_model
 
 tensors = arrays(
     np.float64,
@@ -257,3 +258,74 @@ def test_a_full_disk_leaves_the_earlier_file(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_partition_of_format_version_1_still_opens():
+    stored = teracp.Partition.load(Path(__file__).parent / "version1" / "partition.npz")
+    X = reference.sparse(reference.K)
+    made = teracp.partition(X, 2, "grid")
+    assert (stored.parts, stored.tensor) == (2, made.tensor)
+    assert stored.assigned.tolist() == [0, 0, 1, 1, 1, 1, 0, 0, 1, 1, 1, 1]
+    assert [owners.tolist() for owners in stored.owners] == [[0, 0], [0, 1, 1], [0, 0]]
+    assert stored.report == {
+        "shape": [2, 3, 2],
+        "nnz": 12,
+        "parts": 2,
+        "method": "grid",
+        "volume": 4,
+        "max_volume": 4,
+        "messages": 2,
+        "max_messages": 2,
+        "imbalance": 1.3333333333333333,
+        "row_imbalance": [2.0, 1.3333333333333333, 2.0],
+    }
+
+
+@pytest.mark.parametrize("ending", [".tns", ".tns.gz", ".txt", ".sptensor", ".mat", ".tcs"])
+@pytest.mark.parametrize("values", [[0, 4], [0, 0]])
+def test_unknown_cells_stay_unknown(tmp_path, ending, values):
+    ratings, path = teracp.SparseTensor([[0, 0], [1, 1]], values, absent="missing"), tmp_path / f"x{ending}"
+    teracp.save(ratings, path)
+    np.testing.assert_equal(teracp.load(path).to_dense(), ratings.to_dense())
+    np.testing.assert_equal(teracp.load(path, absent="zero").to_dense(), np.diag(values))
+    teracp.save(ratings.to_dense(), path)
+    np.testing.assert_equal(dense(teracp.load(path)), ratings.to_dense())
+
+
+def test_pyttb_reads_the_known_cells(tmp_path):
+    import pyttb
+
+    teracp.save(teracp.SparseTensor([[0, 0], [1, 1]], [3, 4], absent="missing"), tmp_path / "x.txt")
+    assert pyttb.import_data(str(tmp_path / "x.txt")).vals.ravel().tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("name", ["x.tns", "x.txt"])
+def test_a_last_column_of_zeros_is_no_value(tmp_path, name):
+    path = written(tmp_path, "3 1 4 0 0\n2 1 5 24 0\n3 1 4 0 0\n", name)
+    for absent in ("zero", "missing"):
+        with pytest.raises(ValueError, match="--modes 0,1,2,3 "):
+            teracp.load(path, absent=absent)
+    assert sorted(teracp.load(path, modes="0,1,2,3").values) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "name", ["m.h5", "m.NPY", "m.parquet", "m.json", "m.xlsx", "m.pkl", "m.tcs", "m.zip", "m.npz.gz", "m.csv.gz"]
+)
+def test_a_model_is_not_written_under_another_formats_name(tmp_path, name):
+    for call in (check_model_path, teracp.cp(reference.K, 1).save):
+        with pytest.raises(ValueError, match=f"not written as {Path(name).suffix.lower()}"):
+            call(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["m", "m.rank3", "m.npz", "m.MAT", "m.ktensor.gz", "m.tns"])
+def test_a_model_is_read_under_the_name_that_it_was_given(tmp_path, name):
+    check_model_path(tmp_path / "m.csv")
+    teracp.cp(reference.K, 1).save(tmp_path / name)
+    assert is_model(tmp_path / name) and np.allclose(teracp.load_model(tmp_path / name).to_dense(), reference.K)
+
+
+@pytest.mark.parametrize("name", ["m.mat", "m.csv", "m.h5", "m.zip", "m.npz.gz"])
+def test_a_model_of_format_version_1_opens_under_any_name(tmp_path, name):
+    path = written(tmp_path, (Path(__file__).parent / "version1" / "model.npz").read_bytes(), name)
+    assert is_model(path) and np.allclose(teracp.load_model(path).to_dense(), reference.K)

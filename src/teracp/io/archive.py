@@ -5,27 +5,25 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .atomic import replacing
 
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    tokenize.TokenError,
-    EOFError,
-    OSError,
-    KeyError,
-    TypeError,
-    ValueError,
-    RuntimeError,
-)
+FIRST_NAME = b"header.npy"
+FIRST_NAME_AT = 30  # the fixed part of a zip member's header
+
+
+def is_archive(path: Path) -> bool:
+    """Whether a file is one of ours, whatever it is named: the header is the first member of the zip."""
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        start = file.read(FIRST_NAME_AT + len(FIRST_NAME))
+    return start.startswith(b"PK") and start[FIRST_NAME_AT:] == FIRST_NAME
 
 
 def write(
@@ -48,6 +46,8 @@ def opened(path: str | os.PathLike[str], kind: str, version: int) -> Iterator[tu
                 if header["version"] <= version:
                     yield header, arrays
                     return
-        except _DAMAGE:
+        except MemoryError:
+            raise
+        except Exception:
             raise ValueError(f"{path} is not a teracp {kind}, or is damaged") from None
     raise ValueError(f"{path} has format version {header['version']}, which needs a newer teracp")

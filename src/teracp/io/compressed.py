@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .atomic import replacing
+from .faults import reading_of
 
 _CODECS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 
@@ -31,7 +32,7 @@ def _member(archive: zipfile.ZipFile) -> str:
 def ending(path: Path) -> str:
     """The ending that names the format, under any compression."""
     if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
+        with reading_of(path), zipfile.ZipFile(path) as archive:
             return Path(_member(archive)).suffix.lower()
     return (path.with_suffix("") if is_compressed(path) else path).suffix.lower()
 

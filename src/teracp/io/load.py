@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from ..core.foreign import as_tensor, is_table
 from ..core.model import Model
+from ..core.source import is_mapped
 from ..core.tensor import SparseTensor
 from .compressed import ending
+from .faults import reading_of
 
 #: ending -> (module, reader, writer)
 FORMATS: dict[str, tuple[str, str, str | None]] = {
@@ -27,26 +32,80 @@ FORMATS: dict[str, tuple[str, str, str | None]] = {
     ".npy": ("arrays", "read_npy", "write_npy"),
     ".raw": ("arrays", "read_raw", None),
     ".bin": ("arrays", "read_raw", None),
-    ".h5": ("arrays", "read_hdf5", "write_hdf5"),
-    ".hdf5": ("arrays", "read_hdf5", "write_hdf5"),
-    ".zarr": ("arrays", "read_zarr", "write_zarr"),
-    ".nc": ("arrays", "read_netcdf", None),
+    ".h5": ("hdf5", "read", "write"),
+    ".hdf5": ("hdf5", "read", "write"),
+    ".zarr": ("zarr_store", "read", "write"),
+    ".nc": ("netcdf", "read", None),
+    ".nc4": ("netcdf", "read", None),
 }
+DENSE_ONLY = ("arrays", "hdf5", "zarr_store", "netcdf")  # modules
+TEXT_TABLES = (".tns", ".txt", ".dat", ".data", ".tab", "")  # endings that are read as a table if modes are given
 
 
 def _function(module: str, name: str) -> Callable[..., Any]:
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 
-def _read_object(source: Any, absent: Literal["zero", "missing"] | None = None) -> Any:
-    data, axes = as_tensor(source, absent or "zero")
-    if not isinstance(data, SparseTensor):
-        if absent == "missing":
-            raise ValueError("a dense array lists every cell: mark missing ones with NaN")
+def _read_object(
+    source: Any, absent: Literal["zero", "missing"] | None = None, missing: Sequence[float] | None = None
+) -> Any:
+    data, axes = as_tensor(source, absent or "zero", missing)
+    if isinstance(data, SparseTensor):
+        if missing is not None:
+            raise ValueError("missing is for dense data: list only the known cells, and give absent='missing'")
+        if absent in (None, data.absent):
+            return data
+        return SparseTensor.from_sorted(data.coords, data.values, axes, absent)
+    if absent == "missing":
+        raise ValueError("a dense array lists every cell: mark missing ones with NaN, or name their value as `missing`")
+    if missing is None:
         return source if axes.names else data
-    return (
-        SparseTensor.from_sorted(data.coords, data.values, axes, absent) if absent not in (None, data.absent) else data
-    )
+    if axes.names:
+        return _function("labelled", "labelled")(data, source.dims, source.coords, source.name, source.attrs)
+    in_memory = isinstance(source, np.ndarray) and not is_mapped(source)
+    return np.asarray(data) if in_memory else data
+
+
+def _missing_values(missing: Any) -> list[Any]:
+    """A number, several, or text such as "-9999,-1". "none" and False are none at all."""
+    if missing is False or (isinstance(missing, str) and missing.strip().lower() == "none"):
+        return []
+    expected = f"missing must be a number, several numbers or 'none', not {missing!r}"
+    if isinstance(missing, str):
+        try:  # a float would round the largest integers
+            return [int(word) if word.strip(" +-").isdecimal() else float(word) for word in missing.split(",")]
+        except ValueError:
+            raise ValueError(expected) from None
+    values = np.ravel(missing).tolist() if isinstance(missing, np.ndarray | np.generic) else missing
+    values = list(values) if isinstance(values, Iterable) else [values]
+    if not all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values):
+        raise TypeError(expected)
+    return values
+
+
+def _format_of(path: Path, options: dict[str, Any]) -> str:
+    path.stat()
+    kind = ending(path)
+    if "modes" in options and kind in TEXT_TABLES:
+        return ".csv"
+    if kind in FORMATS:
+        return kind
+    if "dtype" in options:
+        return ".raw"
+    hint = "read a model with load_model" if kind == ".npz" else f"the known endings are {' '.join(FORMATS)}"
+    raise ValueError(f"cannot tell the format of {path}: {hint}")
+
+
+def _applicable(options: dict[str, Any], read: Callable[..., Any], what: str) -> dict[str, Any]:
+    """The options that ``read`` takes. Any other is refused, but for ``missing`` where the result can be marked."""
+    is_table_reader = read.__module__.endswith(".table")
+    takers = [read, _function("events", "tensor_of")] if is_table_reader else [read]
+    parameters = {name for taker in takers for name in inspect.signature(taker).parameters}
+    for name, value in options.items():
+        harmless = (name == "absent" and value == "zero") or (name == "missing" and not is_table_reader)
+        if name not in parameters and not harmless:
+            raise ValueError(f"the option {name!r} does not apply to {what}")
+    return {name: value for name, value in options.items() if name in parameters}
 
 
 def load(source: Any, **options: Any) -> Any:
@@ -57,6 +116,9 @@ def load(source: Any, **options: Any) -> Any:
 
     Options for sparse formats, sparse arrays and tables:
         absent: "zero" (the default) or "missing": what an unlisted cell is.
+    For dense formats and arrays:
+        missing: the stored value, or values, that mean unknown; "none" if none does. NaN always does. By default
+            HDF5, Zarr and netCDF say: _FillValue, missing_value, valid_range, and a store's fill other than 0.
     For .tns:
         base: 0 or 1, the number of the first row. By default 0 if any index is 0, and else 1.
         shape: the modes' lengths, if more than the indices need.
@@ -69,35 +131,27 @@ def load(source: Any, **options: Any) -> Any:
         ignore_case: whether labels that differ only in letter case are one. By default they are not, with a warning.
         header, decimal, dayfirst: only for a file that could be read in two ways; the error says so.
     For .mat, HDF5, Zarr and netCDF:
-        variable: which array. By default the one of highest order.
+        variable: which array, such as "group/x" or "DS.X". By default the one of highest order.
     For raw binary:
         shape, dtype, order: "C" (the default) or "F".
     """
     options = {name: value for name, value in options.items() if value is not None}
+    if "missing" in options:
+        options["missing"] = _missing_values(options["missing"])
     source = source.collect() if hasattr(source, "collect_schema") and hasattr(source, "collect") else source  # polars
-    if is_table(source):
-        read, what = _function("table", "read_frame"), "a data frame"
-    elif isinstance(source, str | os.PathLike):
-        source = Path(source)
-        source.stat()
-        kind = ending(source)
-        if "modes" in options and kind in (".txt", ".dat", ".data", ".tab", ""):
-            kind = ".csv"
-        elif "dtype" in options and kind not in FORMATS:
-            kind = ".raw"
-        if kind not in FORMATS:
-            hint = "read a model with load_model" if kind == ".npz" else f"the known endings are {' '.join(FORMATS)}"
-            raise ValueError(f"cannot tell the format of {source}: {hint}")
-        read, what = _function(*FORMATS[kind][:2]), f"a {kind} file"
-    else:
-        read, what = _read_object, "an array"
-    takers = [read, _function("events", "tensor_of")] if read.__module__.endswith(".table") else [read]
-    parameters = {name for taker in takers for name in inspect.signature(taker).parameters}
-    if options.get("absent") == "zero" and "absent" not in parameters:
-        del options["absent"]
-    if unknown := [name for name in options if name not in parameters]:
-        raise ValueError(f"the option {unknown[0]!r} does not apply to {what}")
-    return read(source, **options)
+    if not isinstance(source, str | os.PathLike):
+        table = is_table(source)
+        read = _function("table", "read_frame") if table else _read_object
+        return read(source, **_applicable(options, read, "a data frame" if table else "an array"))
+    path = Path(source)
+    kind = _format_of(path, options)
+    read = _function(*FORMATS[kind][:2])
+    taken = _applicable(options, read, f"a {kind} file")
+    with reading_of(path):
+        tensor = read(path, **taken)
+    if "missing" in options and "missing" not in taken:  # the format itself marks no cells
+        return _read_object(tensor, missing=options["missing"])
+    return tensor
 
 
 def save(tensor: Any, path: str | os.PathLike[str]) -> None:
@@ -110,6 +164,6 @@ def save(tensor: Any, path: str | os.PathLike[str]) -> None:
     if isinstance(tensor, Model):
         raise TypeError("this is a model: write it with model.save")
     data, _ = as_tensor(tensor)
-    if isinstance(data, SparseTensor) and module == "arrays":
+    if isinstance(data, SparseTensor) and module in DENSE_ONLY:
         data = data.to_dense()
     _function(module, writer)(data, path)

@@ -1,102 +1,151 @@
-"""MATLAB files, v5 and v7.3: plain arrays, and Tensor Toolbox's ``tensor`` and ``sptensor`` objects."""
+"""MATLAB files: arrays at any depth, and Tensor Toolbox's ``tensor``, ``sptensor`` and ``ktensor`` objects."""
 
 from __future__ import annotations
 
-import zlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from ..core import checks
 from ..core.source import Source
 from ..core.tensor import SparseTensor
-from .arrays import choose, open_hdf5
 from .atomic import replacing
+from .mat_contents import V5, Cells, Structs, contents, version
+from .variables import choose
+
+MOST_BYTES = 2**31  # in one variable of a v5 file
+INCOMPLETE = "incomplete"  # the ``type`` of an sptensor whose unlisted cells are unknown
+MODEL, HEADER = "M", "teracp"  # the variables of a model that we wrote
 
 
-class _Reversed:
-    """A v7.3 array, read lazily: HDF5 holds it with its axes reversed."""
-
-    def __init__(self, dataset: Any) -> None:
-        self._dataset, self.shape, self.dtype = dataset, dataset.shape[::-1], dataset.dtype
-        self.chunks, self.storage_order = (dataset.chunks and dataset.chunks[::-1], tuple(range(dataset.ndim))[::-1])
-
-    def __getitem__(self, box: Any) -> np.ndarray:
-        box = () if box is ... else box if isinstance(box, tuple) else (box,)
-        return self._dataset[(*box, *[slice(None)] * (len(self.shape) - len(box)))[::-1]].T
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[...], dtype)
+def _is_numeric(item: Any) -> bool:
+    return hasattr(item, "dtype") and item.dtype.kind in "biufc"
 
 
-def _variables(path: Path) -> dict[str, Any]:
-    """Numeric arrays, and objects as dicts of their fields."""
-    from scipy.io import loadmat, matlab
+def _size(item: Mapping[str, Any]) -> list[int]:
+    # MATLAB stores small whole numbers in small types, in which they would overflow.
+    return np.asarray(item["size"], np.int64).ravel().tolist()
 
-    try:
-        stored = loadmat(path, appendmat=False)
-    except NotImplementedError:  # v7.3
-        items = {name: item for name, item in open_hdf5(path).items() if not name.startswith("#")}
-        arrays = {
-            n: _Reversed(item)
-            for n, item in items.items()
-            if hasattr(item, "ndim") and item.attrs.get("MATLAB_class") != b"char"
-        }
-        groups = {
-            n: {key: _Reversed(f) for key, f in item.items() if hasattr(f, "ndim")}
-            for n, item in items.items()
-            if hasattr(item, "items")
-        }
-        return arrays | groups
-    except (ValueError, TypeError, IndexError, OSError, zlib.error, matlab.MatReadError) as error:
-        raise ValueError(f"cannot read {path} as a MATLAB file: {error}") from None
-    found = {name: item for name, item in stored.items() if hasattr(item, "dtype") and not name.startswith("__")}
-    return {
-        n: {key: item[key].item() for key in item.dtype.names} if item.dtype.names and item.size == 1 else item
-        for n, item in found.items()
-    }
+
+def _kind(item: Any) -> str | None:
+    """Tensor Toolbox's objects are known by their fields, so that structs which stand in for them count too."""
+    if not isinstance(item, dict):
+        return "array" if _is_numeric(item) and math.prod(item.shape) else None
+    numeric = {key for key, field in item.items() if _is_numeric(field)}
+    if {"subs", "vals", "size"} <= numeric:
+        return "sptensor"
+    if {"data", "size"} <= numeric and math.prod(_size(item)) == math.prod(item["data"].shape):
+        return "tensor"
+    if isinstance(item.get("u"), Cells):
+        return "ktensor" if "lambda" in numeric else "ttensor" if "core" in item else None
+    return None
+
+
+def _walk(name: str, item: Any) -> Iterator[tuple[str, Any]]:
+    """Every array and every object of Tensor Toolbox, by the expression that MATLAB would take for it."""
+    if _kind(item):
+        yield name, item
+    elif isinstance(item, dict):
+        for key, field in item.items():
+            yield from _walk(f"{name}.{key}" if name else key, field)
+    elif isinstance(item, Cells | Structs):
+        for number, element in enumerate(item, 1):
+            yield from _walk(f"{name}{{{number}}}" if isinstance(item, Cells) else f"{name}({number})", element)
+
+
+def _everything(variables: Mapping[str, Any]) -> dict[str, Any]:
+    return {inner: item for name, variable in variables.items() for inner, item in _walk(name, variable)}
 
 
 def _order(item: Any) -> int:
     if isinstance(item, dict):
-        return (
-            int(np.prod(item["size"].shape))
-            if {"subs", "vals", "size"} <= set(item) or {"data", "size"} <= set(item)
-            else -1
-        )
-    if item.dtype.kind not in "biufc":
-        return -1
+        return len(_size(item))
     return len(item.shape) if len(item.shape) > 2 or min(item.shape, default=0) > 1 else 1
 
 
-def read(path: Path, variable: str | None = None, absent: Literal["zero", "missing"] = "zero") -> Any:
-    variables = _variables(path)
-    item = variables[choose({n: _order(item) for n, item in variables.items() if _order(item) >= 0}, variable, path)]
-    if hasattr(item, "tocoo"):
-        return SparseTensor(np.transpose(item.tocoo().coords), item.tocoo().data, item.shape, absent=absent)
-    # MATLAB stores small whole numbers in small types, in which they would overflow.
-    shape = np.asarray(item["size"], np.int64).ravel().tolist() if isinstance(item, dict) else item.shape
-    if isinstance(item, dict) and "subs" in item:
-        return SparseTensor(
-            np.asarray(item["subs"], np.int64) - 1, np.asarray(item["vals"]).ravel(), shape, absent=absent
-        )
-    if absent != "zero":
+def read(path: Path, variable: str | None = None, absent: Literal["zero", "missing"] | None = None) -> Any:
+    found = _everything(contents(path))
+    orders = {name: _order(item) for name, item in found.items() if _kind(item) not in ("ktensor", "ttensor")}
+    if _kind(found.get(variable or "")) == "ktensor" or (not orders and "ktensor" in map(_kind, found.values())):
+        raise ValueError(f"{path} holds a model, not a tensor: read it with load_model")
+    item = found[choose(orders, variable, path)]
+    if hasattr(item, "tocsc"):
+        checks.working_dtype(item.dtype)
+        matrix = item.tocsc()
+        matrix.check_format()  # SciPy's conversions trust the indices
+        cells = matrix.tocoo()
+        return SparseTensor(np.transpose(cells.coords), cells.data, item.shape, absent=absent or "zero")
+    if _kind(item) == "sptensor":
+        incomplete = isinstance(item.get("type"), str) and item["type"] == INCOMPLETE
+        absent = absent or ("missing" if incomplete else "zero")
+        return SparseTensor(np.asarray(item["subs"], np.int64) - 1, np.ravel(item["vals"]), _size(item), absent=absent)
+    if absent not in (None, "zero"):
         raise ValueError(f"{path} holds a dense array, which lists every cell: mark missing ones with NaN")
-    array = item["data"] if isinstance(item, dict) else item
-    return array if tuple(array.shape) == tuple(shape) else np.asarray(array).reshape(shape, order="F")
+    if _kind(item) == "array":
+        return item
+    array, shape = item["data"], tuple(_size(item))
+    return array if tuple(array.shape) == shape else np.asarray(array).reshape(shape, order="F")
+
+
+def _object(kind: str, fields: Mapping[str, Any]) -> Any:
+    from scipy.io import matlab
+
+    record = np.empty((1, 1), [(name, object) for name in fields])
+    record[0, 0] = tuple(fields.values())
+    return matlab.MatlabObject(record, kind)
+
+
+def _save(path: Path, variables: Mapping[str, Any]) -> None:
+    from scipy.io import savemat
+
+    with replacing(path) as file:
+        savemat(file, variables)
 
 
 def write(data: Any, path: Path) -> None:
     """The variable X: an array, or an ``sptensor``."""
-    from scipy.io import matlab, savemat
-
-    if isinstance(data, SparseTensor):
-        fields = np.empty((1, 1), [("subs", object), ("vals", object), ("size", object)])
-        fields[0, 0] = (data.coords + 1.0, data.values[:, None].astype(np.float64), np.array([data.shape], np.float64))
-        value, size = matlab.MatlabObject(fields, "sptensor"), 8 * data.nnz * (data.ndim + 1)
-    else:
-        value, size = None, Source(data).size * Source(data).dtype.itemsize
-    if size >= 2**31 or max(data.shape) > 2**53:
+    sparse = isinstance(data, SparseTensor)
+    size = 8 * data.nnz * (data.ndim + 1) if sparse else Source(data).size * Source(data).dtype.itemsize
+    if size >= MOST_BYTES or max(data.shape) > 2**53:
         raise ValueError("a .mat file holds at most 2 GB, and indices below 2^53: use .npy or .tcs")
-    with replacing(path) as file:
-        savemat(file, {"X": Source(data).whole() if value is None else value})
+    if not sparse:
+        return _save(path, {"X": Source(data).whole()})
+    fields = {
+        "subs": data.coords + 1.0,
+        "vals": data.values[:, None].astype(np.float64),
+        "size": np.array([data.shape], np.float64),
+    }
+    if data.absent == "missing":
+        fields["type"] = INCOMPLETE
+    _save(path, {"X": _object("sptensor", fields)})
+
+
+def write_ktensor(path: Path, weights: np.ndarray, factors: Sequence[np.ndarray], header: str) -> None:
+    if max(8 * sum(factor.size for factor in factors), len(header)) >= MOST_BYTES:
+        raise ValueError("a .mat file holds at most 2 GB: use .npz")
+    matrices = np.empty((len(factors), 1), object)
+    for mode, factor in enumerate(factors):
+        matrices[mode, 0] = np.asarray(factor, np.float64)
+    model = _object("ktensor", {"lambda": np.asarray(weights, np.float64)[:, None], "u": matrices})
+    _save(path, {MODEL: model, HEADER: header})
+
+
+def read_ktensor(path: Path) -> tuple[np.ndarray, list[np.ndarray], str | None]:
+    """The weights and factors of a file's one ``ktensor``, and the header if we wrote it."""
+    variables = contents(path)
+    models = {name: item for name, item in _everything(variables).items() if _kind(item) == "ktensor"}
+    if len(models) != 1:
+        raise ValueError(f"{path} must hold one ktensor to be a model, and has {', '.join(models) or 'none'}")
+    ((name, model),) = models.items()
+    header = variables.get(HEADER) if name == MODEL else None
+    return np.ravel(model["lambda"]), [np.asarray(factor) for factor in model["u"]], header
+
+
+def holds_our_model(path: Path) -> bool:
+    """From the variables' names alone, since the file may be large."""
+    from scipy.io import whosmat
+
+    return version(path) == V5 and [name for name, _, _ in whosmat(path, appendmat=False)] == [MODEL, HEADER]

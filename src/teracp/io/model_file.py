@@ -1,47 +1,117 @@
-"""Models on disk: our versioned .npz, and Tensor Toolbox's ``ktensor`` text."""
+"""Models on disk: our versioned .npz, and Tensor Toolbox's ``ktensor`` as text or in a MATLAB file."""
 
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ..core import checks
 from ..core.model import FitInfo, Model
-from . import archive, labels
-from .compressed import ending, reading, writing
+from . import archive, labels, matlab
+from .compressed import ending, is_compressed, reading, writing
+from .faults import reading_of
+from .load import FORMATS
 from .numbers import NumberText
 from .tns import header_lines, read_shape, write_numbers
 
 KIND, VERSION = "model", 1
 TEXT_ENDINGS = (".ktensor", ".tns", ".txt")
+#: Endings that promise some other format than our .npz.
+OTHER_FORMATS = frozenset(FORMATS).union(
+    (".hdf", ".h4", ".hdf4", ".he5", ".h5ad", ".cdf", ".netcdf", ".fits", ".nii", ".mtx", ".m", ".jld", ".jld2"),
+    (".pq", ".arrow", ".feather", ".ipc", ".orc", ".avro", ".tab", ".db", ".sqlite", ".sqlite3", ".duckdb", ".sql"),
+    (".xls", ".xlsx", ".xlsm", ".xlsb", ".ods", ".rds", ".rda", ".rdata", ".sav", ".dta", ".sas7bdat"),
+    (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml", ".xml", ".msgpack", ".pb"),
+    (".pkl", ".pickle", ".joblib", ".dill", ".pt", ".pth", ".safetensors", ".onnx", ".keras", ".py", ".ipynb"),
+    (".html", ".htm", ".md", ".tex", ".pdf", ".doc", ".docx", ".pptx"),
+    (".png", ".jpg", ".jpeg", ".gif", ".svg", ".eps", ".tif", ".tiff", ".webp"),
+    (".zip", ".gz", ".bz2", ".xz", ".zst", ".lz4", ".tar", ".tgz", ".7z", ".rar"),
+)
 
 
-def save_model(model: Model, path: str | os.PathLike[str]) -> None:
-    if ending(Path(path)) in TEXT_ENDINGS:
-        return _write_ktensor(model, Path(path))
-    arrays = {"weights": model.weights} | {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
-    archive.write(
-        path, KIND, VERSION, {"axes": labels.encode(model.axes), "info": dataclasses.asdict(model.info)}, arrays
+def check_model_path(path: str | os.PathLike[str]) -> None:
+    """Refuse a name that promises a format in which no model is written. An unknown ending, or none, means .npz."""
+    suffix = Path(path).suffix.lower()
+    if suffix in (".mat", ".csv") or suffix not in OTHER_FORMATS or (suffix != ".zip" and _is_text(Path(path))):
+        return
+    raise ValueError(
+        f"cannot write {path}: a model is not written as {suffix}, but as .npz, .mat, .csv, "
+        f"or text ({' '.join(TEXT_ENDINGS)}), which may also end in .gz"
     )
 
 
+def _is_text(path: Path) -> bool:
+    return ending(path) in TEXT_ENDINGS
+
+
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    check_model_path(path)
+    path = Path(path)
+    if _is_text(path):
+        _write_ktensor(model, path)
+    elif ending(path) == ".csv":
+        raise ValueError(f"cannot write {path}: a model's table is written by its to_csv")
+    elif ending(path) == ".mat":
+        header = {"version": VERSION, "dtype": model.weights.dtype.name, **_description(model)}
+        matlab.write_ktensor(path, model.weights, model.factors, json.dumps(header))
+    else:
+        arrays = {"weights": model.weights} | {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
+        archive.write(path, KIND, VERSION, _description(model), arrays)
+
+
+def _description(model: Model) -> dict[str, Any]:
+    return {"axes": labels.encode(model.axes), "info": dataclasses.asdict(model.info)}
+
+
+def _described(header: dict[str, Any], weights: np.ndarray, factors: list[np.ndarray]) -> Model:
+    axes = labels.decode(header["axes"])
+    factors = checks.factor_list(factors, axes.kept, "the model", len(weights))
+    return Model(weights, factors, axes, FitInfo(**header["info"]))
+
+
 def is_model(path: Path) -> bool:
-    if ending(path) not in TEXT_ENDINGS:
-        return ending(path) == ".npz"
-    with reading(path) as file:
-        return b"ktensor" in [line.strip().lower() for line in file.read(4096).splitlines()]
+    if archive.is_archive(path) or ending(path) == ".npz":
+        return True
+    with reading_of(path):
+        if ending(path) == ".mat" and not is_compressed(path):
+            return matlab.holds_our_model(path)
+        if not _is_text(path):
+            return False
+        with reading(path) as file:
+            return b"ktensor" in [line.strip().lower() for line in file.read(4096).splitlines()]
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
     path = Path(path)
-    if ending(path) in TEXT_ENDINGS:
-        return _read_ktensor(path)
+    kind = ".npz" if archive.is_archive(path) else ending(path)
+    if kind in (*TEXT_ENDINGS, ".mat"):
+        path.stat()
+        with reading_of(path):
+            return _read_matlab(path) if kind == ".mat" else _read_ktensor(path)
+    if kind == ".csv":
+        path.stat()
+        raise ValueError(f"{path} is a table, from which no model is read back: save the model as .npz or .mat")
     with archive.opened(path, KIND, VERSION) as (header, arrays):
-        axes, weights = labels.decode(header["axes"]), arrays["weights"]
-        factors = [arrays[f"factor_{mode}"] for mode in range(len(axes.shape))]
-        factors = checks.factor_list(factors, axes.kept, "the model", len(weights))
-        return Model(weights, factors, axes, FitInfo(**header["info"]))
+        factors = [arrays[f"factor_{mode}"] for mode in range(len(header["axes"]["shape"]))]
+        return _described(header, arrays["weights"], factors)
+
+
+def _read_matlab(path: Path) -> Model:
+    weights, factors, text = matlab.read_ktensor(path)
+    weights = checks.real_array(weights, "the weights")
+    if text is None:
+        shape = checks.tensor_shape(map(len, factors))
+        return Model.of(weights, checks.factor_list(factors, shape, "the model", len(weights)))
+    header = json.loads(text)
+    if header["version"] > VERSION:
+        raise ValueError(f"{path} has format version {header['version']}, which needs a newer teracp")
+    dtype = checks.working_dtype(header["dtype"])
+    return _described(header, weights.astype(dtype), [factor.astype(dtype, order="C") for factor in factors])
 
 
 def _write_ktensor(model: Model, path: Path) -> None:

@@ -18,6 +18,7 @@ Parsed = TypeVar("Parsed")
 
 CHUNK = 1 << 22
 MAX_LINE = 1 << 22  # bytes
+MOST_COMMENTS = 100  # kept from the top of a file, where they may describe it
 
 
 class NumberText:
@@ -81,11 +82,12 @@ class NumberText:
                     continue
                 return []
             content, _, comment = raw.decode(errors="replace").partition("#")
+            if comment and len(self.comments) < MOST_COMMENTS:
+                self.comments.append(comment.strip())
             if words := content.split():
                 self._buffer.seek(place)
                 return words
             self.line += 1
-            self.comments += [comment.strip()] * (len(self.comments) < 100)
 
     def words(self) -> list[str]:
         words = self.peek()

@@ -21,6 +21,7 @@ from .compressed import reading, writing
 from .numbers import NumberText, floats, loadtxt
 
 COMPILED_INDICES = 500_000  # after this many, the file is large enough to load a kernel for
+MISSING_NOTE = "absent: missing"  # the comment which says that unlisted cells are unknown
 
 
 class Header(NamedTuple):
@@ -29,6 +30,7 @@ class Header(NamedTuple):
     shape: tuple[int, ...] | None = None
     entries: int | None = None
     base: int | None = None
+    absent: Literal["zero", "missing"] = "zero"
 
 
 def read_shape(text: NumberText) -> tuple[int, ...]:
@@ -42,6 +44,7 @@ def read_header(text: NumberText) -> Header:
     first = [word.lower() for word in text.peek()]
     noted = (re.fullmatch(r"shape:((?:\s+\d+)+)", comment) for comment in text.comments)
     shape = next((checks.tensor_shape(map(int, found[1].split())) for found in noted if found), None)
+    absent: Literal["zero", "missing"] = "missing" if MISSING_NOTE in text.comments else "zero"
     if first[:1] == ["ktensor"]:
         raise ValueError(f"{text.path} holds a model, not a tensor: read it with load_model")
     if first[:1] in (["sptensor"], ["tensor"], ["matrix"]):
@@ -49,7 +52,7 @@ def read_header(text: NumberText) -> Header:
         shape = read_shape(text)
         count = text.integers("the number of entries", 1)[0] if first[0] == "sptensor" else math.prod(shape)
         base = {"indices-start-at-zero": 0, "indices-start-at-one": 1}.get(first[-1])
-        return Header(first[0], len(shape), shape, count, base)
+        return Header(first[0], len(shape), shape, count, base, absent)
     if len(first) == 1:
         shape = read_shape(text)
     elif not first and shape is None:
@@ -58,7 +61,7 @@ def read_header(text: NumberText) -> Header:
         raise text.fault(
             f"expected 2 to {checks.MAX_ORDER} indices and a value, and found {len(first)} fields", text.line + 1
         )
-    return Header("sptensor", len(shape) if shape else len(first) - 1, shape)
+    return Header("sptensor", len(shape) if shape else len(first) - 1, shape, absent=absent)
 
 
 def _entries(chunk: bytes, order: int, large: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -112,12 +115,17 @@ def index_base(path: Path, header: Header, base: int | None, has_zero: bool) -> 
 
 
 def read(
-    path: Path, base: int | None = None, shape: Sequence[int] | None = None, absent: Literal["zero", "missing"] = "zero"
+    path: Path,
+    base: int | None = None,
+    shape: Sequence[int] | None = None,
+    absent: Literal["zero", "missing"] | None = None,
 ) -> SparseTensor | np.ndarray:
     with reading(path) as file:
         text = NumberText(file, path)
         header = read_header(text)
         if header.kind != "sptensor":
+            if absent == "missing":
+                raise ValueError(f"{path} holds a dense array, which lists every cell: mark missing ones with NaN")
             values = np.concatenate([np.empty(0), *text.chunks(floats, "numbers")])
             check_count(path, header, len(values))
             return values.reshape(header.shape or (), order="C" if header.kind == "matrix" else "F")
@@ -130,11 +138,18 @@ def read_sparse(
     layout: Layout,
     base: int | None = None,
     shape: Sequence[int] | None = None,
-    absent: Literal["zero", "missing"] = "zero",
+    absent: Literal["zero", "missing"] | None = None,
 ) -> SparseTensor:
     """This process's entries. The count, the base and the shape are those of the whole file."""
+    absent = absent or header.absent
     coords, values = read_entries(text, header, absent == "missing")
     check_count(text.path, header, layout.sum(len(values)))
+    if header.shape is None and not any(layout.each(bool(values.any()))):
+        columns = ",".join(map(str, range(header.order)))
+        raise ValueError(
+            f"the last column of {text.path} is always 0, so it holds no values. If each line is an event to count, "
+            f"name the columns that index it, as in --modes {columns} (in Python, modes=[{columns}])"
+        )
     base = index_base(text.path, header, base, any(layout.each(coords.min(initial=1) == 0)))
     coords -= base
     needed = np.max(layout.each([int(column.max(initial=0)) + 1 for column in coords.T]), axis=0).tolist()
@@ -158,10 +173,12 @@ def header_lines(kind: str, shape: Sequence[int], *counts: int) -> bytes:
 
 
 def write(data: Any, path: Path) -> None:
-    """1-based. A comment gives the shape where the indices do not."""
+    """1-based. A comment gives the shape where the indices do not, and another says if cells are unknown."""
     tensor = sparse_of(data)
     with writing(path) as file:
-        if not tensor.nnz or tuple(tensor.coords.max(axis=0) + 1) != tensor.shape:
+        if tensor.absent == "missing":
+            file.write(f"# {MISSING_NOTE}\n".encode())
+        if not tensor.values.any() or tuple(tensor.coords.max(axis=0) + 1) != tensor.shape:
             file.write(f"# shape: {' '.join(map(str, tensor.shape))}\n".encode())
         write_numbers(file, *(tensor.coords.T + 1), tensor.values)
 
@@ -170,7 +187,9 @@ def write_with_header(data: Any, path: Path) -> None:
     """Tensor Toolbox's ``sptensor`` or ``tensor``."""
     with writing(path) as file:
         if isinstance(data, SparseTensor):
-            file.write(header_lines("sptensor", data.shape, data.nnz))
+            # Other programs expect the keyword on the first line, so the comment follows it there.
+            keyword = f"sptensor # {MISSING_NOTE}" if data.absent == "missing" else "sptensor"
+            file.write(header_lines(keyword, data.shape, data.nnz))
             write_numbers(file, *(data.coords.T + 1), data.values)
         else:
             file.write(header_lines("tensor", data.shape))
