@@ -107,7 +107,7 @@ def test_repeats_to_the_bit_and_disturbs_nothing(kind):
         (lambda: teracp.cp(K * np.inf, 1, method=teracp.Streamed()), "infinity"),
         (lambda: teracp.cp(K * np.nan, 1), "every cell is missing"),
         (lambda: teracp.cp("x.tns", 1), "teracp.load"),
-        (lambda: teracp.cp(K, 1, init=(None, random_factors((2, 4, 2), 1))), r"factor 1 of init has shape \(4, 1\)"),
+        (lambda: teracp.cp(K, 1, init=(None, random_factors((2, 4, 2), 1)), fixed=[1]), "mode 1 is fixed"),
         (lambda: teracp.cp(K, 2, init=(None, random_factors(K.shape, 1))), r"not \(2, 2\)"),
         (lambda: teracp.cp(K, 1, init="svd"), "init must be"),
         (lambda: teracp.cp(K, 1, method="als"), "method must be"),

@@ -2,11 +2,11 @@
 
 from . import gallery
 from .analysis.match import match
-from .analysis.rank import select_rank
-from .api.calls import cp
-from .api.fit import ConvergenceWarning, DegeneracyWarning, Interrupted
+from .api.cp import Interrupted, cp
 from .api.model import CPModel, load_model
 from .api.products import mttkrp, ttv
+from .api.rank import select_rank
+from .api.result import ConvergenceWarning, DegeneracyWarning
 from .core.model import FitInfo
 from .core.tensor import SparseTensor
 from .engines.distributed.partition import Partition, partition

@@ -12,8 +12,8 @@ from .api.model import CPModel
 from .core import checks
 from .core.algebra import Factors, hadamard, khatri_rao
 from .core.canonical import canonical
-from .machine.arrays import cupy, host, namespace, scratch
-from .machine.threads import spans
+from .core.noise import add_noise, noise_key
+from .machine.arrays import cupy, host
 
 
 class Planted:
@@ -39,7 +39,7 @@ class Planted:
         self.weights, self.factors = (np.asarray(weights, self.dtype), [np.asarray(f, self.dtype) for f in factors])
         self.shape = checks.tensor_shape(map(len, factors))
         self.ndim, self.noise = len(self.shape), checks.amount(noise, "noise")
-        self._key = np.random.default_rng([seed, 1]).integers(2**63, dtype=np.uint64)
+        self._key = noise_key(seed)
         self._last = np.ascontiguousarray((self.factors[-1] * self.weights).T)
 
     def __getitem__(self, box: Any) -> np.ndarray:
@@ -52,35 +52,16 @@ class Planted:
         last = xp.asarray(self._last[:, box[-1]])
         block = khatri_rao(rows) @ last
         if self.noise:
-            self._add_noise(block, box)
+            add_noise(block, box, self.shape, self._key, self.noise)
         return block.reshape(*map(len, rows), last.shape[1])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(host(self[...]), dtype)
 
-    def _add_noise(self, block: np.ndarray, box: Sequence[slice]) -> None:
-        """Hash each entry's position (SplitMix64), and make a normal of the two halves (Box-Muller)."""
-        xp = namespace(block)
-        *leading, last = (xp.arange(*part.indices(n)).astype(np.uint64) for part, n in zip(box, self.shape))
-        fibers = xp.zeros(1, np.uint64)
-        for indices, following in zip(leading, self.shape[1:]):
-            fibers = (fibers[:, None] + indices).ravel() * np.uint64(following)
-        for rows in spans(len(block), scratch(block) // 16 // max(len(last), 1)):
-            h = (fibers[rows, None] + last + self._key) * np.uint64(0x9E3779B97F4A7C15)
-            for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-                h ^= h >> np.uint64(shift)
-                h *= np.uint64(multiplier)
-            h ^= h >> np.uint64(31)
-            radius, angle = (
-                (half.astype(np.uint32).astype(np.float32) + 0.5) * 2.0**-32 for half in (h >> np.uint64(32), h)
-            )
-            block[rows] += self.noise * np.sqrt(-2 * np.log(radius)) * np.cos(2 * math.pi * angle)
-
     def model(self) -> CPModel:
         """The planted model, in canonical form."""
-        return CPModel.of(
-            *canonical([self.factors[0] * self.weights, *self.factors[1:]], 1.0, self.dtype, {}, frozenset())
-        )
+        found = canonical([self.factors[0] * self.weights, *self.factors[1:]], 1.0, self.dtype, {})
+        return CPModel.of(found.weights, found.factors)
 
     def mse(self, model: Any) -> float:
         """The mean squared error of a model against this tensor without its noise."""

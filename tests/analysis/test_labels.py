@@ -14,7 +14,6 @@ from reference import full, random_factors
 import teracp
 from teracp.api.start import start
 from teracp.cli import main
-from teracp.core import prediction
 from teracp.core.axes import Axes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -165,7 +164,7 @@ def test_unseen_labels(model, monkeypatch):
     assert np.isnan(model.predict(np.array([[0, 3, 0]]), "nan"))
     with pytest.raises(ValueError, match="unseen must be"):
         model.predict(cells, "zero")
-    monkeypatch.setattr(prediction, "unknown_rows", lambda model, mode: np.array([0] if mode == 1 else [], int))
+    model.info.unknown = [[], [0], []]
     np.testing.assert_allclose(model.predict(cells, "typical"), [tea, (milk + tea) / 2, (milk + tea) / 2])
     with pytest.raises(ValueError, match="item had no known cell for 'apple'"):
         model.predict([("v", "apple", 20)])

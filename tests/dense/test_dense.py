@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import teracp
+from teracp.core.algebra import khatri_rao
 from teracp.core.seams import collect
 from teracp.engines.dense import products
 from teracp.engines.dense.engine import DenseProblem, Stored
 from teracp.engines.dense.plan import Planner, plan
 from teracp.engines.dense.products import Products
+from teracp.engines.dense.residual import Residual
 from teracp.engines.tree import Node
 from teracp.machine.arrays import host
 from teracp.machine.threads import Threads
@@ -58,16 +60,21 @@ def test_contract(device, compiled, dtype, shape, rank, threads):
 @given(
     st.lists(lengths, min_size=2, max_size=4).filter(lambda s: np.prod(s) < 2e6), st.integers(1, 9), st.integers(1, 3)
 )
-def test_residual(device, compiled, dtype, shape, rank, threads):
+@pytest.mark.parametrize("gaps", [False, True])
+def test_residual(device, compiled, dtype, gaps, shape, rank, threads):
     x, factors = np.random.default_rng(0).random(shape, dtype), reference.random_factors(shape, rank)
-    expected, out = -4 * x - reference.full((np.ones(rank), factors)), np.empty_like(x)
-    x, out = (reference.on(device, array) for array in (x, out))
+    expected = -4 * x - reference.full((np.ones(rank), factors))
+    if gaps:
+        expected[x < 0.2], x[x < 0.2] = 0, np.nan
     with Threads(threads) as pool:
-        for target in (None, out):
-            assert on(device, pool, compiled).residual(x, factors, -4, out=target) == pytest.approx(
-                np.sum(expected**2), rel=1e-5
-            )
-    np.testing.assert_allclose(host(out), expected, rtol=1e-5)
+        residual = Residual(reference.on(device, x), factors, on(device, pool, compiled), -4, gaps)
+        slope = residual.slope()
+        assert [residual.error2(), slope.error2] == pytest.approx([np.sum(expected**2)] * 2, rel=1e-5)
+        np.testing.assert_allclose(host(residual.whole()), expected, rtol=1e-5)
+    for mode in range(len(shape)) if x.size < 1e4 else [0]:
+        others = khatri_rao(factors[:mode] + factors[mode + 1 :])
+        gradient = -np.moveaxis(expected, mode, 0).reshape(shape[mode], -1) @ others
+        np.testing.assert_allclose(host(slope.gradients[mode]), gradient, rtol=1e-4)
 
 
 @given(
@@ -138,7 +145,10 @@ def test_errors_on_the_compressed_copy_are_those_on_the_data(monkeypatch):
     monkeypatch.setattr(strategy, "solve_compressed", lambda *given: starts.append(solve(*given)) or starts[0])
     info = teracp.cp(X, 3).info
     seconds, error = info.lead_in[-1]
-    assert error == pytest.approx(reference.true_error(X, (np.ones(3), starts[0][0]))) and seconds < info.times[0]
+    assert (
+        error == pytest.approx(reference.true_error(X, (np.ones(3), starts[0][0][0].factors)))
+        and seconds < info.times[0]
+    )
 
 
 def test_a_strided_view():

@@ -118,7 +118,7 @@ def test_there_is_no_silent_fall_back(cupy, hide, cause, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"nonneg": True, "ridge": 0.1}])
 def test_a_sweep_reads_back_only_its_error_and_one_flag(stand_in, kind, options):
     X, counts = kind(np.random.default_rng(0).standard_normal((20, 30, 10))), []
-    for sweeps in (1, 3, 13):  # the first sorts a sparse tensor
+    for sweeps in (1, 50, 60):  # the first sorts a sparse tensor, and the others ease a ridge in alike
         before = np.array([stand_in.machine.reads, stand_in.machine.numbers_read])
         teracp.cp(X, 4, method=teracp.ALS(), init="random", tol=0, max_iter=sweeps, device="cuda", **options)
         counts.append([stand_in.machine.reads, stand_in.machine.numbers_read] - before)

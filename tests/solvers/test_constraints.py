@@ -9,7 +9,8 @@ from scipy.optimize import nnls
 
 import teracp
 from teracp.machine.arrays import host
-from teracp.objectives.update import LeastSquares, NonNegative
+from teracp.objectives.constraints.nonneg import NonNegative
+from teracp.objectives.update import LeastSquares
 
 FITS = {
     "dense": lambda *given, **options: teracp.cp(*given, **options),
@@ -88,8 +89,9 @@ def test_rows_with_few_known_cells_stay_in_range(fit):
     for row in range(20):  # as many known cells as unknowns, or fewer
         X[row].flat[np.random.default_rng(row).permutation(225)[row % 5 :]] = np.nan
     predicted = fit(X, 4).to_dense()
-    assert np.abs(predicted[:20]).max() < 2 * np.abs(truth[...]).max()
-    assert np.abs(predicted[0]).max() < 1e-12
+    empty = np.arange(40) % 5 + (np.arange(40) >= 20) == 0
+    assert np.abs(predicted[~empty]).max() < 2 * np.abs(truth[...]).max()
+    assert np.isnan(predicted[empty]).all()
 
 
 @pytest.mark.parametrize("seed", range(6))

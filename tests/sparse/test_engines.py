@@ -12,12 +12,15 @@ import teracp
 from teracp.core.seams import Layout, collect
 from teracp.core.sorting import sort_order
 from teracp.engines.gpu.card import opened
+from teracp.engines.resources import Resources
 from teracp.engines.sparse import plan, tree_engine
 from teracp.engines.sparse.cells import RowFormat, rows_in_use
 from teracp.engines.tree import Node
 from teracp.machine.arrays import host
+from teracp.machine.monitor import Monitor
+from teracp.machine.progress import Progress
 from teracp.machine.threads import Threads
-from teracp.strategies.listed import local_problem
+from teracp.strategies.listed import local_problem, plan_engine
 
 SCHEMES = ["coo", "csf", "one csf tree", "tree", "any tree", "auto", "cuda"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -61,8 +64,11 @@ def check(X, rank, scheme, threads, seed=0):
         for module in ("tree_engine", "csf"):
             patch.setattr(f"teracp.engines.sparse.{module}.TASK_ENTRIES", 8)  # so that small tensors are split too
         if " " in scheme:
-            patch.setattr("teracp.engines.sparse.problem.plan", forced)
-        problem = local_problem(rows_in_use(X)[0], rank, X.dtype, scheme, tuple(range(order)), 1 << 40, pool, card)
+            patch.setattr("teracp.engines.sparse.plan.plan", forced)
+        cells, modes = rows_in_use(X)[0], tuple(range(order))
+        resources = Resources(1 << 40, pool, Monitor(Progress(False)), card=card)
+        planned = plan_engine(cells, rank, X.dtype, scheme, modes, resources)
+        problem = local_problem(cells, planned, X.dtype, modes, resources)
         factors = [0.5 + factor for factor in reference.random_factors(X.shape, rank, seed)]
         engine = problem.engine(factors)
         for mode in [*range(order), *rng.integers(order, size=6)]:

@@ -42,9 +42,9 @@ def test_bad_replicas_are_dropped_while_enough_remain(monkeypatch):
     compress, truth = paracomp.compress, planted((60, 60, 60), 3)
 
     def spoiled(*given):
-        replicas = compress(*given)
+        replicas, glance = compress(*given)
         replicas[[0, 3]] = np.random.default_rng(0).standard_normal(replicas[:2].shape)
-        return replicas
+        return replicas, glance
 
     monkeypatch.setattr(paracomp, "compress", spoiled)
     model = teracp.cp(truth, 3, method=teracp.Paracomp(replica=12, replicas=9))

@@ -15,7 +15,7 @@ from ..core import checks
 from ..core.alignment import listed_rows
 from ..core.axes import TEXT
 from ..core.model import Model
-from ..core.prediction import row_of, unknown_rows
+from ..core.prediction import row_of
 from ..core.tensor import SparseTensor
 from ..io.atomic import replacing
 
@@ -29,7 +29,7 @@ def to_frames(model: Model) -> dict[str, pd.DataFrame]:
     components = pd.RangeIndex(model.rank, name="component")
     return {
         model.axes.name(m): pd.DataFrame(f, row_index(model, m), components, copy=True)
-        for m, f in enumerate(model.factors)
+        for m, f in enumerate(map(model.loadings, range(len(model.factors))))
     }
 
 
@@ -39,12 +39,20 @@ def largest(scores: np.ndarray, count: int) -> np.ndarray:
     return places[np.lexsort([places, -scores[places]])]
 
 
+def largest_loadings(model: Model, mode: int, component: int, count: int) -> np.ndarray:
+    """The rows with the largest magnitudes, among those that are known."""
+    sizes = np.abs(model.factors[mode][:, component])
+    sizes[model.unknown_rows(mode)] = -1
+    rows = largest(sizes, count)
+    return rows[sizes[rows] >= 0]
+
+
 def top(model: Model, count: int, mode: int | str | None) -> pd.DataFrame:
     count, records = checks.whole(count, "the number of rows"), list[Any]()
     for component in range(model.rank):
         for m in range(len(model.shape)) if mode is None else [model.axes.number(mode)]:
             loadings = model.factors[m][:, component]
-            rows = largest(np.abs(loadings), count)
+            rows = largest_loadings(model, m, component, count)
             records += [
                 (component, model.axes.name(m), *pair) for pair in zip(row_index(model, m, rows), loadings[rows])
             ]
@@ -63,7 +71,7 @@ def recommend(model: Model, given: Mapping[Any, Any], mode: int | str | None, co
     assert target is not None
     parts = (f[rows[m]] if m in rows else f.sum(axis=0) for m, f in enumerate(model.factors) if m != target)
     scores = model.factors[target] @ (model.weights * np.prod(list(parts), axis=0))
-    scores[unknown_rows(model, target)] = -np.inf
+    scores[model.unknown_rows(target)] = -np.inf
     if known is not None:
         if not isinstance(known, SparseTensor):
             raise TypeError("known must be a SparseTensor, whose listed cells are then left out")

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import dates, ticker
 
 from ..core.model import Model
-from .frames import largest
+from .frames import largest_loadings
 
 BLUE, ORANGE = "#2b6ca3", "#d9792b"
 BARS = 8
@@ -17,7 +17,7 @@ MOST_COMPONENTS = 24
 MOST_POINTS = 2000
 
 
-def _figure(figure: Any, width: float, height: float) -> Any:
+def sized(figure: Any, width: float, height: float) -> Any:
     if figure is None:
         from matplotlib import pyplot
 
@@ -27,7 +27,7 @@ def _figure(figure: Any, width: float, height: float) -> Any:
     return figure
 
 
-def _tidy(panel: Any, title: str) -> None:
+def tidy(panel: Any, title: str) -> None:
     panel.spines[["top", "right"]].set_visible(False)
     panel.tick_params(labelsize=8)
     panel.set_title(_short(title, 50), fontsize=9, loc="left", parse_math=False)
@@ -47,9 +47,10 @@ def is_ordered(model: Model, mode: int) -> bool:
 
 
 def _loadings(panel: Any, model: Model, mode: int, component: int) -> None:
-    column, labels = model.factors[mode][:, component], model.axes.row_labels(mode)
+    column, labels = model.factors[mode][:, component].copy(), model.axes.row_labels(mode)
+    column[model.unknown_rows(mode)] = np.nan  # a gap in a line, and no bar
     if not is_ordered(model, mode):
-        rows = np.arange(len(column)) if len(column) <= BARS else largest(np.abs(column), BARS)
+        rows = np.arange(len(column)) if len(column) <= BARS else largest_loadings(model, mode, component, BARS)
         panel.barh(range(len(rows)), column[rows], color=np.where(column[rows] < 0, ORANGE, BLUE))
         panel.set_yticks(range(len(rows)), [_short(label) for label in labels[rows]], parse_math=False)
         panel.invert_yaxis()
@@ -58,7 +59,7 @@ def _loadings(panel: Any, model: Model, mode: int, component: int) -> None:
     if len(rows) > MOST_POINTS:  # keep each stretch's extremes
         rows = np.unique(
             [
-                part[pick(column[part])]
+                part[pick(np.nan_to_num(column[part]))]
                 for part in np.array_split(rows, MOST_POINTS // 2)
                 for pick in (np.argmin, np.argmax)
             ]
@@ -74,17 +75,17 @@ def _loadings(panel: Any, model: Model, mode: int, component: int) -> None:
 
 def plot_components(model: Model, components: Sequence[int], figure: Any = None) -> Any:
     order = len(model.shape)
-    figure = _figure(figure, 2.9 * order, 1.7 * len(components))
+    figure = sized(figure, 2.9 * order, 1.7 * len(components))
     for panels, component in zip(figure.subplots(len(components), order, squeeze=False), components):
         for mode, panel in enumerate(panels):
             _loadings(panel, model, mode, component)
-            _tidy(panel, model.axes.name(mode))
+            tidy(panel, model.axes.name(mode))
         panels[0].set_ylabel(f"component {component}\nweight {model.weights[component]:.5g}", fontsize=9)
     return figure
 
 
 def plot_fit(model: Model, figure: Any = None) -> Any:
-    figure = _figure(figure, 8, 2.4)
+    figure = sized(figure, 8, 2.4)
     convergence, weights = figure.subplots(1, 2)
     history = np.array(model.info.history)
     convergence.plot(np.arange(len(history)) + 1, history, color=BLUE, marker="." if len(history) < 40 else "")
@@ -95,23 +96,5 @@ def plot_fit(model: Model, figure: Any = None) -> Any:
     weights.bar(range(model.rank), model.weights, color=BLUE)
     for panel, title in ((convergence, "relative error by iteration"), (weights, "weight by component")):
         panel.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-        _tidy(panel, title)
-    return figure
-
-
-def plot_ranks(selection: Any, figure: Any = None) -> Any:
-    figure = _figure(figure, 10, 2.8)
-    ranks, errors, held_out, agreement, consistency = np.array(selection.scores).T
-    panels = figure.subplots(1, 3)
-    panels[0].plot(ranks, errors, "o-", color=BLUE, label="all cells")
-    panels[0].plot(ranks, held_out, "o-", color=ORANGE, label="held out")
-    panels[0].legend(frameon=False, fontsize=8)
-    panels[1].plot(ranks, 100 * agreement, "o-", color=BLUE)
-    panels[2].plot(ranks, consistency.clip(min=0), "o-", color=BLUE)
-    for panel, title in zip(panels, ("relative error", "starts that agree, %", "core consistency (cut off at 0)")):
-        panel.set(xlabel="rank", ylim=(0, None))
-        panel.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-        if selection.best is not None:
-            panel.axvline(selection.best, color="0.8", zorder=0)
-        _tidy(panel, title)
+        tidy(panel, title)
     return figure

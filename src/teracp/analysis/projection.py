@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,9 +12,11 @@ from ..core.algebra import evaluate, gram, hadamard, reconstruct
 from ..core.alignment import aligned
 from ..core.foreign import as_tensor
 from ..core.model import Model
+from ..core.prior import Prior
 from ..core.source import Box, Source
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
+from ..objectives.constraints import named
 
 
 def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) -> np.ndarray:
@@ -29,25 +31,54 @@ def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) 
     lined_up = aligned(model, X, free=mode)
     data, place = lined_up.data, lined_up.modes[mode]
     length = (rows_in_use(data)[1] if isinstance(data, SparseTensor) else as_tensor(data)[1]).kept[place]
-    # Under a ridge the fit spread each weight evenly over its free modes, so the new rows must be judged that way.
-    shared = [m for m in range(order) if m == mode or m not in info.fixed]
-    spread = model.weights.astype(np.float64) ** (1 / len(shared)) if info.ridge else np.ones(model.rank)
-    factors = [factor * spread if m in shared else factor for m, factor in enumerate(model.factors)]
+    multipliers = _as_fitted(model, mode)
+    factors = [factor * scale for factor, scale in zip(model.factors, multipliers)]
     factors[mode] = np.ones((length, model.rank))
-    with warnings.catch_warnings(action="ignore"):
-        others = [m for m in range(order) if m != place]
-        fitted = fit(
-            data,
-            model.rank,
-            init=(None, lined_up.arranged(factors)),
-            fixed=others,
-            nonneg=mode in info.nonneg,
-            ridge=info.ridge,
-            tol=1e-10,
-            max_iter=200,
-        )
-    size = fitted.weights * spread ** (len(shared) - 1) / np.where(model.weights > 0, model.weights, np.inf)
-    return (fitted.factors[place] * size).astype(model.weights.dtype)
+    prior = (model.prior or _plain_prior(model)).rescaled(multipliers, np.arange(model.rank))
+    by_place = np.argsort(lined_up.modes)
+    held = Prior(prior.noise, prior.means[by_place], prior.covariances[by_place], lined_up.arranged(prior.variances))
+    fitted = fit(
+        data,
+        model.rank,
+        init=(None, lined_up.arranged(factors)),
+        fixed=[other for other in range(order) if other != place],
+        nonneg=mode in info.nonneg,
+        ridge=info.ridge,
+        constraints={place: named.for_new_rows(info.constraints, mode)},
+        prior=info.prior if mode not in info.fixed else False,
+        held=held,
+        tol=1e-10,
+        max_iter=200,
+    )
+    rows = fitted.factors[place] * (fitted.weights / np.where(multipliers[mode] > 0, multipliers[mode], np.inf))
+    rows[fitted.unknown_rows(place)] = _known_rows(model, mode).mean(axis=0)
+    return rows.astype(model.weights.dtype)
+
+
+def _as_fitted(model: Model, mode: int) -> np.ndarray:
+    """Multipliers of each mode's columns that take in the weights.
+
+    Under a ridge the fit spread each weight evenly over its free modes, so new rows must be judged that way.
+    """
+    order, info = len(model.shape), model.info
+    sharing = [other for other in range(order) if other == mode or (info.ridge and other not in info.fixed)]
+    multipliers = np.ones((order, model.rank))
+    multipliers[sharing] = model.weights.astype(np.float64) ** (1 / len(sharing))
+    return multipliers
+
+
+def _known_rows(model: Model, mode: int) -> np.ndarray:
+    return np.delete(model.factors[mode], model.unknown_rows(mode), axis=0).astype(np.float64)
+
+
+def _plain_prior(model: Model) -> Prior:
+    """For new slices with few known cells, where the fit needed no prior: they are like its own rows."""
+    info, rows = model.info, [_known_rows(model, mode) for mode in range(len(model.shape))]
+    noise = info.rel_error * info.norm / math.sqrt(info.known or math.prod(map(float, model.axes.kept)))
+    covariances = [np.diag(np.square(known).mean(axis=0)) for known in rows]
+    means = [known.mean(axis=0) for known in rows]
+    variances = [np.zeros(factor.shape) for factor in model.factors]
+    return Prior(noise if math.isfinite(noise) else 0.0, np.array(means), np.array(covariances), variances)
 
 
 def dense_residuals(model: Model, data: Any) -> Iterator[tuple[Box, np.ndarray]]:

@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..api.calls import cp
 from ..core import checks, prediction
 from ..core.algebra import evaluate, gram, hadamard, inner
 from ..core.axes import Axes
 from ..core.foreign import as_tensor
 from ..core.given import factors_on
 from ..core.model import Model
-from ..core.source import Box, Source
+from ..core.noise import add_noise, noise_key
+from ..core.source import Box, Source, extent
 from ..core.tensor import SparseTensor
 from ..engines.gpu.card import home
-from ..gallery import Planted
 from ..machine import memory
 from .consistency import core_consistency
 from .projection import dense_residuals
@@ -56,7 +55,7 @@ class RankSelection:
 
     def plot(self, figure: Any = None) -> Any:
         """Errors, agreement and core consistency against the rank, as a matplotlib figure."""
-        from .plots import plot_ranks
+        from .rank_plot import plot_ranks
 
         return plot_ranks(self, figure)
 
@@ -71,8 +70,9 @@ class RankSelection:
         )
 
 
-def select_rank(X: Any, ranks: Iterable[int], *, starts: int = 3, seed: int = 0, **options: Any) -> RankSelection:
-    """Fit each rank, and recommend one where the evidence is clear. ``options`` go to ``cp``."""
+def compare_ranks(
+    X: Any, ranks: Iterable[int], cp: Callable[..., Model], starts: int, seed: int, options: dict[str, Any]
+) -> RankSelection:
     ranks = sorted({checks.whole(rank, "a rank", 1, checks.MAX_RANK) for rank in ranks})
     if not ranks:
         raise ValueError("ranks is empty")
@@ -119,10 +119,12 @@ class _WithoutHeldOut:
             source.chunks,
             source.modes,
         )
-        self._scores = Planted([0], [np.zeros((length, 1)) for length in self.shape], 1, seed + 2**40, np.float32)
+        self._key = noise_key(seed + 2**40)
 
     def held(self, box: Box) -> np.ndarray:
-        return self._scores[box] > HELD_OUT_SCORE
+        scores = np.zeros(extent(box), np.float32)
+        add_noise(scores.reshape(-1, scores.shape[-1]), box, self.shape, self._key, 1.0)
+        return scores > HELD_OUT_SCORE
 
     def __getitem__(self, box: Box) -> np.ndarray:
         return np.where(self.held(box), np.nan, self._source.read(box))

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from ..core.model import Model
+import math
+from collections.abc import Iterator
+
+from ..core.model import FitInfo, Model
+
+MOST_WEIGHTS, MOST_LABELS = 12, 5  # that fit on a line
+
+Facts = Iterator[tuple[str, str]]
 
 STOP_REASONS = {
     "converged": "converged",
@@ -17,35 +24,52 @@ STOP_REASONS = {
 
 def summary(model: Model) -> tuple[str, list[tuple[str, str]]]:
     """A title, and named facts."""
-    info, names = model.info, model.modes
+    names = model.modes
     sizes = " x ".join(f"{n:,}" + (f" {names[mode]}" if names else "") for mode, n in enumerate(model.shape))
-    lines = {"fit": f"{info.fit:.6f} (relative error {info.rel_error:.6g})"}
-    lines["stopped"] = f"{STOP_REASONS[info.stop_reason]}, after {_counted(info.iterations, 'iteration')}"
-    lines["stopped"] += f" and {sum(info.seconds.values()):.2f} s"
-    lines["method"] = f"{info.method}; {info.engine}" + f"; on {info.device}" * (info.device != "cpu")
-    if info.nnz is not None:
-        lines["data"] = f"{info.nnz:,} listed cells; the others are taken as {info.absent}"
-    elif info.known is not None:
-        lines["data"] = f"{info.known:,} known cells; the others are missing"
+    facts = [] if model.info.stop_reason == "given" else [*_fit(model.info), *_data(model), *_factors(model)]
+    weights = [f"{weight:.5g}" for weight in model.weights[:MOST_WEIGHTS]]
+    facts.append(("weights", " ".join([*weights, "..."] if model.rank > MOST_WEIGHTS else weights)))
+    facts += [("warning", text) for text in model.info.warnings]
+    return f"CP model of rank {model.rank} for {sizes}", facts
+
+
+def _fit(info: FitInfo) -> Facts:
+    yield "fit", f"{info.fit:.6f} (relative error {info.rel_error:.6g})"
+    effort = f"{_counted(info.iterations, 'iteration')} and {sum(info.seconds.values()):.2f} s"
+    yield "stopped", f"{STOP_REASONS[info.stop_reason]}, after {effort}"
+    yield "method", f"{info.method}; {info.engine}" + ("" if info.device == "cpu" else f"; on {info.device}")
     if info.starts > 1:
-        lines["starts"] = f"{info.agreeing} of {info.starts} reached the best error"
+        yield "starts", f"{info.agreeing} of {info.starts} reached the best error"
     if info.passes is not None:
-        lines["passes"] = f"{info.passes:.3g}"
+        yield "passes", f"{info.passes:.3g}"
     if info.replicas is not None:
-        lines["replicas"] = f"{info.replicas_kept} of {info.replicas} kept"
-    rules = [
-        f"{word} in {', '.join(map(model.axes.name, modes))}"
-        for word, modes in (("non-negative", info.nonneg), ("fixed", info.fixed))
-        if modes
-    ]
-    if rules or info.ridge:
-        lines["factors"] = "; ".join(rules + [f"ridge {info.ridge:g}"] * bool(info.ridge))
-    lines = {} if info.stop_reason == "given" else lines
-    lines["weights"] = " ".join(f"{weight:.5g}" for weight in model.weights[:12]) + " ..." * (model.rank > 12)
-    return f"CP model of rank {model.rank} for {sizes}", [
-        *lines.items(),
-        *(("warning", text) for text in info.warnings),
-    ]
+        yield "replicas", f"{info.replicas_kept} of {info.replicas} kept"
+
+
+def _data(model: Model) -> Facts:
+    info, axes = model.info, model.axes
+    if info.nnz is not None:
+        yield "data", f"{info.nnz:,} listed cells; the others are taken as {info.absent}"
+    elif info.known is not None:
+        yield "data", f"{info.known:,} known cells, and {math.prod(model.shape) - info.known:,} missing"
+    for mode, rows in enumerate(info.unknown):
+        if rows:
+            labels = ", ".join(map(str, axes.row_labels(mode)[rows[:MOST_LABELS]]))
+            more = f" and {len(rows) - MOST_LABELS:,} more" if len(rows) > MOST_LABELS else ""
+            yield "unknown", f"{axes.name(mode)} has no known cell at {labels}{more}"
+
+
+def _factors(model: Model) -> Facts:
+    info = model.info
+    restricted = (("non-negative", info.nonneg), ("fixed", info.fixed))
+    rules = [f"{word} in {', '.join(map(model.axes.name, modes))}" for word, modes in restricted if modes]
+    rules += [f"{one['text']} in {model.axes.name(one['mode'])}" for one in info.constraints or ()]
+    if info.ridge:
+        rules.append(f"ridge {info.ridge:g}")
+    if model.prior:
+        rules.append(f"under a learned prior, with noise of {model.prior.noise:.4g} a cell")
+    if rules:
+        yield "factors", "; ".join(rules)
 
 
 def _counted(number: int, noun: str) -> str:

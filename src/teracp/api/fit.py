@@ -1,50 +1,45 @@
-"""``cp``: validate, choose a strategy, run it, and make the model."""
+"""One fit from end to end: check the request, take the resources, follow a route, and make the model."""
 
 from __future__ import annotations
 
 import contextlib
-import math
-import os
-import warnings
-from collections.abc import Sequence
-from typing import Any, cast
-
-import numpy as np
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
 
 from ..core import checks
 from ..core.axes import Axes
-from ..core.canonical import canonical, divergence
 from ..core.foreign import as_tensor
-from ..core.model import FitInfo, Model
+from ..core.model import Model
 from ..core.seams import Layout
+from ..core.source import Source
 from ..core.tensor import SparseTensor
+from ..engines.distributed.agreement import require_same
 from ..engines.gpu.card import opened
-from ..engines.sparse.cells import rows_in_use
-from ..machine import memory as memories
+from ..engines.resources import Resources
+from ..engines.sparse.cells import renumbering_bytes
+from ..machine import memory
 from ..machine.monitor import Monitor
 from ..machine.progress import Progress
 from ..machine.threads import Threads
-from ..solvers.driver import DEFAULT_MAX_ITER, Job, Outcome
-from ..strategies import routes as routing
-from ..strategies.methods import Method
-from . import request
-from .start import start
+from ..strategies import routes
+from ..strategies.listed import Listed
+from ..strategies.request import Request
+from .options import Options, request_of
+from .result import model_of
+
+MOST_THREADS = 4096
 
 
-class ConvergenceWarning(UserWarning):
-    """The fit ran out of iterations or passes."""
+class Fitted(NamedTuple):
+    model: Model | None  #: None on every process but the first
+    interrupted: bool
 
 
-class DegeneracyWarning(UserWarning):
-    """Two components grow without bound and cancel."""
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended a fit. ``model`` is the model so far."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__("the fit was interrupted: this exception's `model` is the model so far")
-        self.model = model
+class _Job(NamedTuple):
+    data: routes.Data
+    axes: Axes  #: of the model
+    request: Request
+    resources: Resources
 
 
 def together(comm: Any) -> contextlib.AbstractContextManager[Layout]:
@@ -56,147 +51,73 @@ def together(comm: Any) -> contextlib.AbstractContextManager[Layout]:
     return joined(comm)
 
 
-def cp(
-    X: Any,
-    rank: int,
-    *,
-    method: Method | None = None,
-    init: Any = None,
-    starts: int | None = None,
-    seed: int = 0,
-    tol: float | None = None,
-    max_iter: int = DEFAULT_MAX_ITER,
-    nonneg: bool | Sequence[int | str] = False,
-    ridge: float = 0.0,
-    fixed: Sequence[int | str] = (),
-    memory: str | int | None = None,
-    threads: int | None = None,
-    device: str | None = None,
-    comm: Any = None,
-    partition: Any = None,
-    checkpoint: str | os.PathLike[str] | None = None,
-    progress: bool | None = None,
-) -> Model:
-    """Fit a CP model: minimise |X - M|^2 over the known cells, where M is a sum of ``rank`` outer products.
+def fit(X: Any, rank: int, options: Options) -> Fitted:
+    with _job(X, rank, options) as (data, axes, request, resources):
+        outcome = routes.solve(data, request, resources)
+        model = None if resources.layout.rank else model_of(outcome, data, axes, request, resources, options.init)
+    return Fitted(model, outcome.stop_reason == "interrupted")
 
-    Args:
-        X: a SparseTensor, an array, or anything with ``shape`` and ``dtype`` that slices like one.
-            NaN and masked cells are missing.
-        rank: the number of components.
-        method: ``ALS()``, ``GaussNewton()``, ``Streamed()`` or ``Paracomp()``. By default it is chosen.
-        init: "random", "hosvd", a model, or ``(weights, factors)``. By default it is chosen.
-        starts: keep the best of this many starts. By default, a few where they cost little.
-        seed: of every random choice.
-        tol: stop when iterations lower the error by less than this share of it (1e-6 by default).
-            With 0, run ``max_iter`` iterations.
-        max_iter: the most iterations on the data.
-        nonneg: True, or the modes whose factors must not be negative.
-        ridge: add this times the free factors' squared norms, with the weights spread over them.
-        fixed: modes that keep their factors from ``init``.
-        memory: the most that the fit may add to resident memory: bytes, or text such as "2GB".
-            By default 60% of the machine's or container's. On a GPU it bounds the card's memory too.
-        threads: by default, every core that the process may use.
-        device: "cpu", "cuda" or such as "cuda:1". By default, where the data is. The model is on the host.
-        comm: an mpi4py communicator, on which every process makes the same call. Each gives its own
-            nonzeros with the whole shape, or the same dense source. The model is returned on rank 0,
-            and None on the others.
-        partition: how nonzeros are divided among the processes: "grid" (the default), "random", or
-            what ``teracp.partition`` made, or its file.
-        checkpoint: a file in which an out-of-core fit saves its progress, and from which it resumes.
-        progress: show progress on standard error. By default, for long fits on a terminal.
 
-    Raises:
-        ValueError, TypeError: for bad input, and for a job that cannot fit in ``memory``.
-        Interrupted: on Ctrl-C, carrying the model so far.
-    """
-    with together(comm) as layout, contextlib.ExitStack() as stack:
-        if method is not None and not isinstance(method, Method):
-            raise TypeError(f"method must be ALS(), GaussNewton(), Streamed() or Paracomp(), not {method!r}")
+def plan(X: Any, rank: int, options: Options) -> routes.Plan:
+    """What ``fit`` would do."""
+    with _job(X, rank, options) as (data, _, request, resources):
+        return routes.plan(data, request, resources)
+
+
+@contextlib.contextmanager
+def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
+    with together(options.comm) as layout, contextlib.ExitStack() as stack:
         rank = checks.whole(rank, "rank", 1, checks.MAX_RANK)
-        monitor = Monitor(Progress(False if layout.rank else progress))
-        data, axes, layout = _placed(X, partition, layout, monitor)
-        constraints, (cores, neighbours, _) = request.constraints(nonneg, ridge, fixed, axes), layout.share_of_host()
-        job = Job(
-            rank=rank,
-            init=start(init, axes, rank, constraints.fixed),
-            starts=None if starts is None else checks.whole(starts, "starts"),
-            seed=checks.whole(seed, "seed", 0),
-            tol=None if tol is None else checks.amount(tol, "tol"),
-            max_iter=checks.whole(max_iter, "max_iter"),
-            constraints=constraints,
-            memory=min(layout.each(memories.budget(memory, neighbours))),
-            threads=Threads(cores if threads is None else checks.whole(threads, "threads", 1, 4096)),
-            monitor=monitor,
-            layout=layout,
-            checkpoint=None if checkpoint is None else os.fspath(checkpoint),
-            card=stack.enter_context(opened(device, data, memory, layout)),
+        monitor = Monitor(Progress(False if layout.rank else options.progress))
+        cores, neighbours, _ = layout.share_of_host()
+        budget = min(layout.each(memory.budget(options.memory, neighbours)))
+        tensor, axes = as_tensor(X)
+        require_same(layout, {"kind of data": "sparse" if isinstance(tensor, SparseTensor) else "dense"})
+        if options.partition is not None and (options.comm is None or not isinstance(tensor, SparseTensor)):
+            raise ValueError("partition is for a sparse tensor on MPI: pass comm, or start the command with mpiexec")
+        data: routes.Data
+        held = 0
+        if not isinstance(tensor, SparseTensor):
+            require_same(layout, {"shape": axes.shape})
+            data = Source(tensor)
+        elif options.comm is None:
+            data, held = _whole(tensor, budget)
+        else:
+            data, layout = _shared(tensor, options.partition, layout, monitor)
+        axes = data.axes if isinstance(data, Listed) else axes
+        request = request_of(rank, options, axes)
+        require_same(layout, _terms(request))
+        threads = Threads(
+            cores if options.threads is None else checks.whole(options.threads, "threads", 1, MOST_THREADS)
         )
-        with job.threads, monitor.watching():
-            outcome = routing.solve(data, method, job)
-            model = cast(Model, None) if layout.rank else _model(outcome, data, axes, job)
-    if outcome.stop_reason == "interrupted":
-        raise Interrupted(model)
-    if model is not None:
-        _warn(model, job)
-    return model
+        card = stack.enter_context(opened(options.device, tensor, options.memory, layout))
+        del tensor
+        with threads, monitor.watching():
+            yield _Job(data, axes, request, Resources(budget, threads, monitor, layout, card, 0 if card else held))
 
 
-def _placed(X: Any, partition: Any, layout: Layout, monitor: Monitor) -> tuple[Any, Axes, Layout]:
-    """The data that this process works on, the model's axes, and who owns which rows."""
-    data, axes = as_tensor(X)
-    if partition is not None and (type(layout) is Layout or not isinstance(data, SparseTensor)):
-        raise ValueError("partition is for a sparse tensor on MPI: pass comm, or start the command with mpiexec")
-    if not isinstance(data, SparseTensor):
-        if len(shapes := set(layout.each(axes.shape))) > 1:
-            raise ValueError(f"every process must give the same dense tensor, not shapes {sorted(shapes)}")
-        return data, axes, layout
-    if type(layout) is Layout:
-        return data, rows_in_use(data)[1], layout
+def _whole(tensor: SparseTensor, budget: int) -> tuple[Listed, int]:
+    """With it, the bytes that renumbering its rows leaves in use."""
+    needed = renumbering_bytes(tensor)
+    memory.require(needed, budget, "numbering the ids that are in use, before the fit itself,")
+    data = Listed.whole(tensor)
+    if not needed or data.cells.coords is tensor.coords:
+        return data, 0
+    return data, data.cells.coords.nbytes + 8 * sum(data.axes.kept)
+
+
+def _shared(tensor: SparseTensor, partition: Any, layout: Layout, monitor: Monitor) -> tuple[Listed, Layout]:
+    """This process's cells, and who owns which rows."""
     from ..engines.distributed.scatter import scatter
 
     with monitor.phase("scatter"):
-        share = scatter(data, "grid" if partition is None else partition, cast(Any, layout))
-    return share, share.axes, share.layout
+        share = scatter(tensor, "grid" if partition is None else partition, cast(Any, layout))
+    return Listed.part(share), share.layout
 
 
-def _model(outcome: Outcome, data: Any, axes: Axes, job: Job) -> Model:
-    rules = job.constraints
-    fixed = {mode: job.init[mode].copy() for mode in rules.fixed} if isinstance(job.init, list) else {}
-    dtype = checks.working_dtype(data.dtype)
-    weights, factors = canonical(outcome.factors, outcome.scale, dtype, fixed, rules.nonneg)
-    sparse = {"nnz": data.nnz, "absent": data.absent} if hasattr(data, "absent") else {}
-    info = FitInfo(
-        rel_error=outcome.error,
-        stop_reason=outcome.stop_reason,
-        history=outcome.history,
-        times=outcome.times,
-        method=outcome.method,
-        engine=outcome.engine,
-        seconds=job.monitor.seconds,
-        norm=outcome.norm * outcome.scale,
-        seed=job.seed,
-        device=str(job.card or "cpu"),
-        nonneg=sorted(rules.nonneg),
-        fixed=sorted(rules.fixed),
-        ridge=rules.ridge,
-        **sparse,
-        **outcome.details,
-    )
-    return Model(weights, factors, axes, info)
-
-
-def _warn(model: Model, job: Job) -> None:
-    info, found = model.info, list[tuple[str, type[Warning]]]()
-    if info.stop_reason == "max_iter" and job.tol != 0:
-        found.append((f"stopped at max_iter={job.max_iter} before converging", ConvergenceWarning))
-    if info.stop_reason == "passes":
-        found.append(("used all its passes before converging", ConvergenceWarning))
-    weights = model.weights * math.prod(np.linalg.norm(model.factors[mode], axis=0) for mode in info.fixed)
-    if info.known is None and (text := divergence(weights, model.factors, info.norm)):
-        found.append((text, DegeneracyWarning))
-    for text, category in found:
-        info.warnings.append(text)
-        warnings.warn(text, category, stacklevel=3)
-
-
-fit = cp
+def _terms(request: Request) -> dict[str, Any]:
+    """What all the processes must agree on."""
+    terms = {
+        name: getattr(request, name) for name in ("rank", "method", "starts", "seed", "tol", "max_iter", "checkpoint")
+    }
+    return {**terms, "init": request.given or request.init, **request.wording}

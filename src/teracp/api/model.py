@@ -14,6 +14,14 @@ from ..core import checks, prediction
 from ..core.model import Model
 from ..io.model_file import read_model, save_model
 from .fit import fit
+from .options import Options
+
+
+def _fit(X: Any, rank: int, **options: Any) -> Model:
+    model, interrupted = fit(X, rank, Options(**options))
+    if interrupted or model is None:
+        raise KeyboardInterrupt
+    return model
 
 
 class CPModel(Model):
@@ -24,7 +32,7 @@ class CPModel(Model):
     """
 
     def rows(self, cells: Any) -> np.ndarray:
-        """The factor rows of cells given as ``predict`` takes them. An id that was not in use is -1."""
+        """The factor rows of cells given as ``predict`` takes them. A label that the model lacks is -1."""
         return prediction.rows(self, cells)
 
     def predict(self, cells: Any, unseen: str = "error") -> np.ndarray:
@@ -33,19 +41,23 @@ class CPModel(Model):
         ``cells`` is an (entries, order) NumPy array of zero-based indices. Or it gives labels: a dict or
         table with a column per mode, or rows such as ``[("UA", "ORD", 7, 1)]``. A label that the model
         knows nothing of is an error, unless ``unseen`` is "nan", or "typical" for the mode's mean row.
+        Rows of whole numbers that could be either indices or labels are refused.
         """
         return prediction.predict(self, cells, unseen)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a versioned .npz (or .ktensor text), atomically. ``teracp.load_model`` reads it."""
-        save_model(self, path)
+        """Write the format that ``path`` ends with, atomically: by default our .npz, which ``load_model`` reads."""
+        if os.fspath(path).lower().endswith(".csv"):
+            self.to_csv(path)
+        else:
+            save_model(self, path)
 
     def transform(self, X: Any, mode: int | str = 0) -> np.ndarray:
         """The factor rows of new slices along ``mode``, under the constraints of the fit.
 
         ``X`` has the model's other modes. One slice without that mode gives one row.
         """
-        return projection.transform(self, X, mode, fit)
+        return projection.transform(self, X, mode, _fit)
 
     def residuals(self, X: Any, mode: int | str = 0) -> np.ndarray:
         """The norm of ``X - M`` in each slice along ``mode``, over the known cells. Large ones are outliers."""

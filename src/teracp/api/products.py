@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,21 +11,25 @@ from ..core import checks
 from ..core.algebra import evaluate
 from ..core.foreign import as_tensor
 from ..core.seams import Layout, Problem, collect
-from ..core.source import is_mapped
+from ..core.source import Source, is_mapped
 from ..core.tensor import SparseTensor
-from ..engines.dense.engine import DenseProblem, Stored
+from ..engines.dense.engine import UNSURVEYED, DenseProblem, Stored
 from ..engines.dense.products import Products, around
 from ..engines.gpu.card import Card, opened
+from ..engines.resources import Resources
 from ..engines.sparse.cells import Cells, rows_in_use
 from ..machine import memory
 from ..machine.arrays import as_floats, beside, inverse
+from ..machine.monitor import Monitor
+from ..machine.progress import Progress
 from ..machine.threads import Threads, cores
+from ..strategies.in_memory import in_reach
+from ..strategies.listed import local_problem, plan_engine
 from ..strategies.methods import ALS
-from ..strategies.routes import in_reach
 
 
 def _stored(data: Any, dtype: np.dtype, card: Card | None, threads: Threads) -> Stored:
-    array = data if is_mapped(data) and not card else in_reach(data, card, threads)  # one reading needs no copy
+    array = data if is_mapped(data) and not card else in_reach(Source(data), card, threads)  # one reading needs no copy
     return Stored(as_floats(array, dtype), dtype)
 
 
@@ -62,13 +65,13 @@ def mttkrp(
     pool = Threads(cores() if threads is None else checks.whole(threads, "threads"))
     with pool, opened(device, data, None, Layout()) as card:
         if isinstance(data, SparseTensor):
-            from ..strategies.listed import local_problem
-
-            budget = card.memory if card else memory.budget(None)
-            problem: Problem = local_problem(cells, rank, dtype, scheme, tuple(range(data.ndim)), budget, pool, card)
+            resources = Resources(memory.budget(None), pool, Monitor(Progress(False)), card=card)
+            order = tuple(range(data.ndim))
+            planned = plan_engine(cells, rank, dtype, scheme, order, resources)
+            problem: Problem = local_problem(cells, planned, dtype, order, resources)
         else:
             stored = _stored(data, dtype, card, pool)
-            problem = DenseProblem(stored, rank, Products.for_array(stored.data, pool), norm2=math.nan)
+            problem = DenseProblem(stored, rank, Products.for_array(stored.data, pool), survey=UNSURVEYED)
         return collect(problem.engine(factors), mode)
 
 

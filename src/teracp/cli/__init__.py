@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import click
 
-from . import fitting, launcher, models, tensors
+from . import fitting, launcher, models, rank, tensors
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -20,7 +20,7 @@ def teracp() -> None:
 
 for _command in (
     fitting.fit,
-    fitting.rank,
+    rank.rank,
     tensors.info,
     tensors.convert,
     tensors.generate,

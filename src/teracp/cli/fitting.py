@@ -1,23 +1,21 @@
-"""``teracp fit`` and ``teracp rank``."""
+"""``teracp fit``."""
 
 from __future__ import annotations
 
 import itertools
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..api.calls import cp
-from ..api.fit import Interrupted, together
+from ..api.cp import Interrupted, cp
+from ..api.fit import together
 from ..api.model import load_model
 from ..core import checks
 from ..engines.sparse.plan import SCHEMES
-from ..io.atomic import replacing
-from ..io.load import load
+from ..io.model_file import check_model_path
 from ..strategies.methods import ALS, GaussNewton, Method, Paracomp, Streamed
-from . import launcher, options
+from . import constraints, launcher, options
 from .options import FILE, OUTPUT, bundle, check_outputs, mode_list
 
 METHODS = {"als": ALS, "gauss-newton": GaussNewton, "streamed": Streamed, "paracomp": Paracomp}
@@ -31,6 +29,8 @@ solving = bundle(
     ("--nonneg", {"is_flag": True, "help": "Keep every factor non-negative."}),
     ("--nonneg-modes", {"type": mode_list, "metavar": "A,B", "help": "Keep these modes' factors non-negative."}),
     ("--ridge", {"type": float, "help": "A penalty on the factors' squared norms."}),
+    ("--constraint", constraints.OPTION),
+    ("--prior/--no-prior", {"help": "Learn a prior for each mode's rows. [default: where cells are few]"}),
     ("--memory", {"metavar": "SIZE", "help": "The most memory to use, such as 2GB."}),
     ("--threads", {"type": int, "help": "[default: all cores]"}),
     ("--device", {"metavar": "NAME", "help": "cpu, cuda, or such as cuda:1. [default: cpu]"}),
@@ -61,14 +61,16 @@ def _method(method: str = "auto", **settings: Any) -> Method | None:
     )
 
 
-def _cp_options(solving: dict[str, Any]) -> dict[str, Any]:
-    return {"nonneg" if key == "nonneg_modes" else key: value for key, value in solving.items()}
+def cp_options(solving: dict[str, Any]) -> dict[str, Any]:
+    given = {"nonneg" if key == "nonneg_modes" else key: value for key, value in solving.items()}
+    given["constraints"] = constraints.parsed(given.pop("constraint", ()))
+    return given
 
 
 @click.command(cls=launcher.JoinedCommand)
 @click.argument("file", type=FILE)
 @click.option("-r", "--rank", type=int, required=True, help="The number of components.")
-@click.option("-o", "--output", type=OUTPUT, help="Save the model here (.npz, or .ktensor for text).")
+@click.option("-o", "--output", type=OUTPUT, help="Save the model here (.npz, .mat, .csv, or .ktensor for text).")
 @click.option("--report", type=OUTPUT, help="Write an HTML report here.")
 @options.as_json
 @options.reading
@@ -103,13 +105,15 @@ def fit(
             launcher.require_same_contents(start, layout)
         if layout.rank == 0:
             check_outputs([file, start, Path(partition) if partition else None], [output, report, checkpoint])
+        if output:
+            check_model_path(output)
         settings: dict[str, Any] = {
             "method": _method(**choosing),
             "init": load_model(start) if start else init,
             "fixed": fixed or (),
         }
         tensor = launcher.read(file, reading, layout)
-    settings |= {"checkpoint": checkpoint, "comm": comm, "partition": partition, **_cp_options(solving)}
+    settings |= {"checkpoint": checkpoint, "comm": comm, "partition": partition, **cp_options(solving)}
     status = 0
     try:
         model = cp(tensor, rank, **settings)
@@ -130,40 +134,3 @@ def fit(
     if report:
         model.report(report)
     return status
-
-
-def _ranks(text: str) -> list[int]:
-    """Such as 1-8 or 2,4,8."""
-    ends = [
-        [checks.whole(int(end), "a rank", 1, checks.MAX_RANK) for end in re.split(r"-|\.\.|:", part)]
-        for part in text.split(",")
-    ]
-    return [rank for part in ends for rank in range(part[0], part[-1] + 1)]
-
-
-@click.command()
-@click.argument("file", type=FILE)
-@click.option("--ranks", type=_ranks, default="1-8", show_default=True, help="Such as 1-8 or 2,4,8.")
-@click.option("--plot", type=OUTPUT, help="Save a figure here (.png, .svg or .pdf).")
-@options.as_json
-@options.reading
-@solving
-def rank(
-    file: Path, ranks: list[int], plot: Path | None, as_json: bool, reading: dict[str, Any], solving: dict[str, Any]
-) -> None:
-    """Compare ranks, and recommend one."""
-    from ..analysis.rank import select_rank
-
-    check_outputs([file], [plot])
-    selection = select_rank(load(file, **reading), ranks, **_cp_options(solving))
-    if as_json:
-        options.print_json(
-            {"best": selection.best, "reason": selection.reason, "ranks": [s._asdict() for s in selection.scores]}
-        )
-    else:
-        click.echo(selection)
-    if plot:
-        from matplotlib.figure import Figure
-
-        with replacing(plot) as image:
-            selection.plot(Figure()).savefig(image, format=plot.suffix[1:].lower() or "png", dpi=150)

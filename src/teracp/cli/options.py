@@ -109,7 +109,7 @@ def model_fields(model: CPModel) -> dict[str, Any]:
     info = {
         key: value
         for key, value in vars(model.info).items()
-        if value is not None and key not in ("history", "times", "lead_in")
+        if value is not None and key not in ("history", "times", "lead_in", "objectives")
     }
     own = {"shape": model.shape, "modes": model.modes, "rank": model.rank, "weights": model.weights.tolist()}
     return own | {"fit": model.info.fit, "iterations": model.info.iterations} | info

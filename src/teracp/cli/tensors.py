@@ -10,7 +10,9 @@ import click
 import numpy as np
 
 from .. import gallery
+from ..api.fit import plan
 from ..api.model import load_model
+from ..api.options import Options
 from ..core import checks
 from ..core.foreign import as_tensor
 from ..core.tensor import SparseTensor
@@ -18,9 +20,9 @@ from ..engines.distributed import partition as partitions
 from ..engines.distributed.partitioners import PARTITIONERS
 from ..engines.sparse.plan import SCHEMES
 from ..io.load import load, save
-from ..io.model_file import is_model
+from ..io.model_file import check_model_path, is_model
 from ..machine import memory as memories
-from ..strategies import routes as routing
+from ..strategies.methods import ALS
 from . import options
 from .options import FILE, OUTPUT, check_outputs, integers
 
@@ -41,9 +43,10 @@ def info(file: Path, rank: int, memory: str | None, engine: str, as_json: bool, 
     if isinstance(data, SparseTensor):
         fields |= {"kind": "sparse", "nnz": data.nnz, "density": data.nnz / math.prod(data.shape), "norm": data.norm()}
         fields |= {"absent": data.absent, "base": None if axes.names else axes.base}
-    fields["rank"], budget = checks.whole(rank, "rank", 1, checks.MAX_RANK), memories.budget(memory)
+    fields["rank"] = checks.whole(rank, "rank", 1, checks.MAX_RANK)
     try:
-        fields["plan"], fields["memory"] = routing.describe_plan(data, rank, engine, budget)
+        planned = plan(data, rank, Options(method=None if engine == "auto" else ALS(engine), memory=memory))
+        fields["plan"], fields["memory"] = str(planned), planned.memory
     except memories.NotEnoughMemory as refusal:
         fields["plan"] = f"none: {refusal}"
     if as_json:
@@ -92,6 +95,8 @@ def generate(target: Path | None, output: Path | None, truth: Path | None, **set
     """Write a dense tensor with known factors, block by block (.npy, .zarr, .h5 and others)."""
     path = _one_target(target, output)
     check_outputs([], [path, truth])
+    if truth:
+        check_model_path(truth)
     tensor = gallery.planted(**settings)
     save(tensor, path)
     if truth:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,3 +84,25 @@ def safe_scale(largest: float, dtype: np.dtype) -> float:
     """A power of two to divide data by so that its squares neither overflow nor vanish; 1 if they do not."""
     exponent, reach = math.frexp(largest)[1], int(np.finfo(dtype).maxexp)
     return 1.0 if abs(exponent) < reach // 8 else 2.0 ** min(max(exponent, 28 - reach), reach - 28)
+
+
+def leading_vectors(
+    covariance: Callable[[np.ndarray], np.ndarray], length: int, count: int, rng: np.random.Generator, rounds: int
+) -> np.ndarray:
+    """Orthonormal columns near the leading eigenvectors of ``covariance``, by subspace iteration."""
+    exact = length <= count * rounds
+    basis = np.eye(length) if exact else np.linalg.qr(rng.standard_normal((length, count)))[0]
+    for _ in range(0 if exact else rounds - 1):
+        basis = np.linalg.qr(covariance(basis))[0]
+    return np.linalg.svd(covariance(basis), full_matrices=False)[0][:, :count]
+
+
+def least_loss(factors: Factors) -> float:
+    """A lower bound on the squared error of replacing a model by one of lower rank.
+
+    It is the last squared singular value of an unfolding. While the residual is smaller than this,
+    the residual cannot hide a component that is worth more than one that the model has.
+    """
+    grams = [gram(factor) for factor in factors]
+    products = (hadamard(grams, skip=mode) @ own for mode, own in enumerate(grams))
+    return max(float(np.linalg.eigvals(product).real.min()) for product in products)

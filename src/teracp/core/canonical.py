@@ -2,38 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from .algebra import Factors, column_norms, gram, hadamard
 
+CANCELLING = -0.85  # the cosine between two components below which they mean nothing apart
+
+
+class Canonical(NamedTuple):
+    weights: np.ndarray
+    factors: Factors
+    multipliers: np.ndarray  #: (modes, rank): what the solver's columns were multiplied by
+    order: np.ndarray  #: the solver's number of each component
+
 
 def canonical(
-    factors: Factors, scale: float, dtype: np.dtype, fixed: Mapping[int, np.ndarray], nonneg: frozenset[int]
-) -> tuple[np.ndarray, Factors]:
-    """Unit columns, descending weights and fixed signs.
+    factors: Factors,
+    scale: float,
+    dtype: np.dtype,
+    fixed: Mapping[int, np.ndarray],
+    keep_sign: Collection[int] = (),
+    keep_scale: Collection[int] = (),
+) -> Canonical:
+    """Unit columns, descending weights and fixed signs, but in the modes that must keep theirs.
 
     Fixed modes come back as given, and the components then keep their order. Each column's entry of
     largest magnitude is made positive, except in one free mode, which takes the signs that are left.
     """
     free = [mode for mode in range(len(factors)) if mode not in fixed]
-    norms = {mode: column_norms(factors[mode]) for mode in free}
-    weights = np.prod(list(norms.values()), axis=0) * scale
+    norms = np.ones((len(factors), factors[0].shape[1]))
+    for mode in set(free) - set(keep_scale):
+        norms[mode] = column_norms(factors[mode])
+    weights = _weights(norms, scale)
     if weights.max() > np.finfo(dtype).max:
         dtype = np.dtype(np.float64)
     order = np.arange(len(weights)) if fixed else np.argsort(-weights, kind="stable")
-    signed = [mode for mode in free if mode not in nonneg]
-    signs = {mode: _signs(factors[mode]) for mode in signed[1:]}
-    if signs:
-        signs[signed[0]] = np.prod(list(signs.values()), axis=0)
+    signs = np.ones_like(norms)
+    signed = [mode for mode in free if mode not in keep_sign]
+    for mode in signed[1:]:
+        signs[mode] = _signs(factors[mode])
+        signs[signed[0]] *= signs[mode]
+    multipliers = signs / np.where(norms > 0, norms, 1)
     result = dict(fixed)
     for mode in free:
-        multipliers = signs.get(mode, 1) / np.where(norms[mode] > 0, norms[mode], 1)
-        result[mode] = unit = factors[mode].take(order, axis=1).astype(dtype, copy=False)
-        unit *= multipliers[order]
-        unit[0, norms[mode][order] == 0] = 1
-    return weights[order].astype(dtype), [result[mode] for mode in range(len(factors))]
+        unit = factors[mode].take(order, axis=1)
+        unit *= multipliers[mode, order]
+        unit[0, norms[mode, order] == 0] = 1
+        result[mode] = unit.astype(dtype, copy=False)
+    return Canonical(weights[order].astype(dtype), [result[mode] for mode in range(len(factors))], multipliers, order)
+
+
+def _weights(norms: np.ndarray, scale: float) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        weights = norms.prod(axis=0) * scale
+    if np.isinf(weights).any():
+        raise ValueError("the model's weights are too large for float64: divide the data by a constant")
+    return weights
 
 
 def _signs(factor: np.ndarray) -> np.ndarray:
@@ -49,7 +76,7 @@ def divergence(weights: np.ndarray, factors: Factors, norm: float) -> str | None
     lengths = np.sqrt(cosines.diagonal())
     cosines /= np.outer(lengths, lengths)
     a, b = sorted(np.unravel_index(cosines.argmin(), cosines.shape))
-    if cosines[a, b] > -0.85:
+    if cosines[a, b] > CANCELLING:
         return None
     return (
         f"components {large[a]} and {large[b]} are diverging and cancel each other (cosine {cosines[a, b]:.3f}), "

@@ -68,8 +68,7 @@ class Decoded:
             return _unpack(np.zeros(1, raw), self._packing).dtype
         if not self._marks.size and not self._bounded:
             return raw
-        declared = any(key in self.stored.attrs for key in MARKS)
-        return np.dtype(np.float32) if declared and raw.itemsize <= 2 else checks.working_dtype(raw)  # as in xarray
+        return checks.working_dtype(raw)
 
     def _warn_of_bounds(self, values: np.ndarray) -> None:
         """An xarray that was changed in place still carries its file's bounds."""

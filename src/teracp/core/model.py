@@ -12,6 +12,7 @@ import numpy as np
 from ..machine import memory
 from .algebra import Factors, reconstruct
 from .axes import Axes
+from .prior import Prior
 
 
 @dataclass
@@ -42,6 +43,12 @@ class FitInfo:
     nonneg: list[int] = field(default_factory=list)
     fixed: list[int] = field(default_factory=list)
     ridge: float = 0.0
+    constraints: list[dict[str, Any]] | None = None  #: each has its "mode", its "text", and its settings
+    prior: bool | None = None  #: True if one was learned, False if that was turned off, and None if none was needed
+    unknown: list[list[int]] = field(default_factory=list)  #: by mode, if there are any: rows with no known cell
+    loss: str = "squared"
+    objective: float | None = None  #: what was minimised, penalties included
+    objectives: list[float] = field(default_factory=list)  #: the same after each iteration on the data
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -61,6 +68,7 @@ class Model:
     factors: Factors
     axes: Axes
     info: FitInfo
+    prior: Prior | None = None  #: of the factors as they are here, if the fit learned one
 
     @classmethod
     def of(cls, weights: np.ndarray, factors: Factors) -> Self:
@@ -99,7 +107,18 @@ class Model:
         """For each mode, the label of each factor row, or None."""
         return self.axes.labels
 
+    def unknown_rows(self, mode: int) -> np.ndarray:
+        """The rows whose slice had no known cell. Their loadings are zeros that stand for nothing."""
+        return np.array(self.info.unknown[mode] if self.info.unknown else [], np.int64)
+
+    def loadings(self, mode: int) -> np.ndarray:
+        """A copy of a factor, with NaN in its unknown rows."""
+        factor = self.factors[mode].copy()
+        factor[self.unknown_rows(mode)] = np.nan
+        return factor
+
     def to_dense(self) -> np.ndarray:
-        """The whole tensor, over the rows that the model keeps."""
+        """The whole tensor, over the rows that the model keeps. It is NaN in a slice that had no known cell."""
         memory.require(math.prod(self.axes.kept) * self.weights.itemsize, memory.budget(None), "the dense array")
-        return reconstruct([self.factors[0] * self.weights, *self.factors[1:]])
+        first, *others = map(self.loadings, range(len(self.factors)))
+        return reconstruct([first * self.weights, *others])

@@ -18,11 +18,6 @@ from .model import Model
 UNSEEN = ("error", "nan", "typical")
 
 
-def unknown_rows(model: Model, mode: int) -> np.ndarray:
-    """The factor rows whose slices had no known cell. They say no more than an unseen label does."""
-    return np.empty(0, np.int64)
-
-
 def predict(model: Model, cells: Any, unseen: str = "error") -> np.ndarray:
     """The model's value in some cells. ``unseen`` says what a row that the model knows nothing of gives."""
     if unseen not in UNSEEN:
@@ -31,7 +26,7 @@ def predict(model: Model, cells: Any, unseen: str = "error") -> np.ndarray:
     lacks = found < 0
     if unseen == "typical":
         for mode in np.flatnonzero(lacks.any(axis=0)).tolist():
-            known = np.delete(factors[mode], unknown_rows(model, mode), axis=0)
+            known = np.delete(factors[mode], model.unknown_rows(mode), axis=0)
             factors[mode] = np.vstack([factors[mode], known.mean(axis=0, dtype=np.float64)])  # which row -1 then is
         return evaluate(factors, found, model.weights)
     return np.where(lacks.any(axis=1), np.nan if unseen == "nan" else 0, evaluate(factors, found, model.weights))
@@ -49,7 +44,7 @@ def row_of(model: Model, mode: int, label: Any) -> int:
     (row,) = model.axes.rows_of_indices(mode, indices_of(model.axes, mode, [label]))
     if row < 0:
         raise ValueError(f"{model.axes.name(mode)} has no label {str(label)!r}")
-    if row in unknown_rows(model, mode):
+    if row in model.unknown_rows(mode):
         raise ValueError(f"{model.axes.name(mode)} had no known cell for {str(label)!r}")
     return int(row)
 
@@ -69,7 +64,7 @@ def _rows(model: Model, cells: Any, strict: bool) -> np.ndarray:
     found = []
     for mode, index in enumerate(indices):
         own = axes.rows_of_indices(mode, index)
-        unknown = np.isin(own, unknown_rows(model, mode))
+        unknown = np.isin(own, model.unknown_rows(mode))
         faults = {"has no label": index < 0, "had no known cell for": unknown}
         if model.info.absent == "missing":
             faults["never had the id"] = own < 0

@@ -1,16 +1,17 @@
-"""The three seams between a solver and everything else: Engine, Layout and Update.
+"""The seams between a solver and the data: a Problem, its Engines, and the Layout of the rows.
 
 A solver sees the data only through these, so each solver is written once.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ..machine.arrays import namespace
+from ..machine.arrays import beside, namespace
 from ..machine.threads import cores
 from .algebra import Factors
 
@@ -21,8 +22,8 @@ Rows = slice | np.ndarray
 #: under missing data a Gram matrix for each row. Called from several threads, once for every row.
 Consumer = Callable[[Rows, np.ndarray, np.ndarray | None], Result]
 
-#: ``(rhs, current) -> new`` for a block of factor rows.
-Solve = Callable[[np.ndarray, np.ndarray], np.ndarray]
+#: The same, with the Gram matrices always given, and then what the other modes' variances add to their diagonals.
+MomentConsumer = Callable[[Rows, np.ndarray, np.ndarray, np.ndarray], Result]
 
 
 class Engine(Protocol):
@@ -36,6 +37,51 @@ class Engine(Protocol):
     def equations(self, mode: int, consume: Consumer[Result]) -> list[Result]:
         """Hand out the normal equations of ``mode``, and return the results in a fixed order."""
         ...
+
+
+class UncertainEngine(Protocol):
+    """An engine whose factors are the means of independent random entries."""
+
+    factors: Factors
+
+    def changed(self, mode: int, variances: np.ndarray) -> None: ...
+
+    def moments(self, mode: int, consume: MomentConsumer[Result]) -> list[Result]: ...
+
+
+class Slope(NamedTuple):
+    """The squared error at a point, and half its gradient with respect to each factor."""
+
+    error2: float
+    gradients: Factors
+
+
+class Coverage(NamedTuple):
+    """Where a tensor with missing cells has its known ones."""
+
+    counts: Sequence[np.ndarray]  #: by mode: the known cells of each row's slice
+    mean: float  #: of the known cells, as solvers see them
+
+    @property
+    def known(self) -> int:
+        return int(self.counts[0].sum())
+
+    @property
+    def share(self) -> float:
+        """Of all the cells."""
+        return self.known / math.prod(map(len, self.counts))
+
+    def shares(self, mode: int) -> np.ndarray:
+        """Of each slice's cells."""
+        return self.counts[mode] * (len(self.counts[mode]) / self.known * self.share)
+
+
+class Survey(NamedTuple):
+    """What a first reading of the data tells."""
+
+    norm2: float  #: the squared norm of the known cells, over ``scale`` squared
+    scale: float = 1.0  #: engines and solvers see the data divided by this
+    coverage: Coverage | None = None  #: None if no cell is missing
 
 
 class HostShare(NamedTuple):
@@ -84,33 +130,40 @@ class Layout:
         return factors
 
 
-class Update(Protocol):
-    """How the small problem of one mode is solved."""
-
-    def solver(self, gram: np.ndarray, relax: float) -> Solve:
-        """Prepare for rows that minimise ``a @ gram @ a - 2 rhs @ a``.
-
-        ``gram`` is one matrix or one per row. The move is stretched by ``relax``, in [1, 2).
-        """
-        ...
-
-
 class Problem:
-    """A tensor prepared for one rank. It makes an engine for each start."""
+    """A tensor prepared for one rank. It does not change, and it makes an engine for each start."""
 
     name: str  #: the plan, in words
     shape: tuple[int, ...]  #: global
-    dtype: np.dtype  #: of the factors
+    dtype: np.dtype  #: the data's precision
     order: Sequence[int]  #: the modes, in the order that is cheapest to update
     entries: int  #: those that a sweep reads
-    norm2: float  #: squared norm of the known cells, over ``scale`` squared
-    scale = 1.0  #: engines and solvers see the data divided by this
-    known: int | None = None  #: the number of known cells, where some are missing
+    survey: Survey
     layout = Layout()
+
+    @property
+    def norm2(self) -> float:
+        return self.survey.norm2
+
+    @property
+    def scale(self) -> float:
+        return self.survey.scale
+
+    @property
+    def coverage(self) -> Coverage | None:
+        return self.survey.coverage
 
     def engine(self, factors: Factors) -> Engine:
         """An engine at a copy of ``factors``. The copy lives where the data does."""
         raise NotImplementedError
+
+    def uncertain_engine(self, factors: Factors) -> UncertainEngine:
+        """The same for a fit under a prior, where cells are missing. The variances start at zero."""
+        raise NotImplementedError
+
+    def slice_squares(self, mode: int) -> np.ndarray | None:
+        """The data's squared norm in the slice of each of this process's rows, where that is cheap to have."""
+        return None
 
     def residual(self, factors: Factors) -> float:
         """The squared error over the known cells, as accurately as it can be had."""
@@ -130,3 +183,19 @@ def collect(engine: Engine, mode: int) -> np.ndarray:
     whole = namespace(engine.factors[mode]).empty(engine.factors[mode].shape, engine.factors[mode].dtype)
     engine.equations(mode, lambda rows, rhs, _: whole.__setitem__(rows, rhs))
     return whole
+
+
+def own_rows(layout: Layout, mode: int, whole: np.ndarray) -> np.ndarray:
+    """This process's part of an array that has a row for each index of a mode."""
+    rows = layout.owned(mode)
+    return whole if rows is None else whole[beside(rows, whole)]
+
+
+def all_rows(layout: Layout, mode: int, own: np.ndarray, length: int) -> np.ndarray:
+    """The reverse: every process gets the rows of all."""
+    rows = layout.owned(mode)
+    if rows is None:
+        return own
+    whole = namespace(own).zeros((length, *own.shape[1:]), own.dtype)
+    whole[beside(rows, own)] = own
+    return layout.sum(whole)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass, field
 
 from ..core.seams import Layout
@@ -17,11 +18,16 @@ class Resources:
     monitor: Monitor
     layout: Layout = field(default_factory=Layout)
     card: Card | None = None
+    held: int = 0
 
     @property
     def room(self) -> int:
         """The memory budget where the data is worked on."""
-        return self.card.memory if self.card else self.memory
+        return (self.card.memory if self.card else self.memory) - self.held
+
+    def less(self, held: int) -> Resources:
+        """What is left while ``held`` bytes are in use where the data is worked on."""
+        return dataclasses.replace(self, held=self.held + held)
 
     def interrupted(self) -> bool:
         """Whether any process has had Ctrl-C. Every process must ask at the same points."""

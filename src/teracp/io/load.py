@@ -126,7 +126,8 @@ def load(source: Any, **options: Any) -> Any:
         modes: the columns that index the tensor, by name or zero-based position. "when:day" bins
             dates by hour, day, week or month.
         value: the column to add up. Without it, rows are counted.
-        aggregate: "sum" (the default) or "mean", for the rows of one cell.
+        aggregate: "sum" (the default) or "mean", for the rows of one cell. With absent="missing", two
+            values for one cell need it to be given.
         log1p: take log(1 + x) of each cell.
         ignore_case: whether labels that differ only in letter case are one. By default they are not, with a warning.
         header, decimal, dayfirst: only for a file that could be read in two ways; the error says so.

@@ -5,13 +5,16 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core import checks
+from ..core.axes import Axes
 from ..core.model import FitInfo, Model
+from ..core.prior import Prior
 from . import archive, labels, matlab
 from .compressed import ending, is_compressed, reading, writing
 from .faults import reading_of
@@ -19,7 +22,7 @@ from .load import FORMATS
 from .numbers import NumberText
 from .tns import header_lines, read_shape, write_numbers
 
-KIND, VERSION = "model", 1
+KIND, VERSION = "model", 2
 TEXT_ENDINGS = (".ktensor", ".tns", ".txt")
 #: Endings that promise some other format than our .npz.
 OTHER_FORMATS = frozenset(FORMATS).union(
@@ -58,20 +61,40 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"cannot write {path}: a model's table is written by its to_csv")
     elif ending(path) == ".mat":
         header = {"version": VERSION, "dtype": model.weights.dtype.name, **_description(model)}
+        header["prior"] = {name: array.tolist() for name, array in _prior_arrays(model).items()}
         matlab.write_ktensor(path, model.weights, model.factors, json.dumps(header))
     else:
         arrays = {"weights": model.weights} | {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
-        archive.write(path, KIND, VERSION, _description(model), arrays)
+        archive.write(path, KIND, VERSION, _description(model), arrays | _prior_arrays(model))
 
 
 def _description(model: Model) -> dict[str, Any]:
     return {"axes": labels.encode(model.axes), "info": dataclasses.asdict(model.info)}
 
 
-def _described(header: dict[str, Any], weights: np.ndarray, factors: list[np.ndarray]) -> Model:
+def _prior_arrays(model: Model) -> dict[str, np.ndarray]:
+    if model.prior is None:
+        return {}
+    noise, means, covariances, variances = model.prior
+    arrays = {"prior_noise": np.array(noise), "prior_means": means, "prior_covariances": covariances}
+    return arrays | {f"variances_{mode}": entries for mode, entries in enumerate(variances)}
+
+
+def _prior(arrays: Mapping[str, Any], axes: Axes, rank: int) -> Prior | None:
+    if "prior_noise" not in arrays:
+        return None
+    order = len(axes.shape)
+    variances = checks.factor_list([arrays[f"variances_{mode}"] for mode in range(order)], axes.kept, "variances", rank)
+    means, covariances = np.reshape(arrays["prior_means"], (order, rank)), np.array(arrays["prior_covariances"])
+    return Prior(float(arrays["prior_noise"]), means, covariances.reshape(order, rank, rank), variances)
+
+
+def _described(
+    header: dict[str, Any], weights: np.ndarray, factors: list[np.ndarray], arrays: Mapping[str, Any]
+) -> Model:
     axes = labels.decode(header["axes"])
     factors = checks.factor_list(factors, axes.kept, "the model", len(weights))
-    return Model(weights, factors, axes, FitInfo(**header["info"]))
+    return Model(weights, factors, axes, FitInfo(**header["info"]), _prior(arrays, axes, len(weights)))
 
 
 def is_model(path: Path) -> bool:
@@ -98,7 +121,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         raise ValueError(f"{path} is a table, from which no model is read back: save the model as .npz or .mat")
     with archive.opened(path, KIND, VERSION) as (header, arrays):
         factors = [arrays[f"factor_{mode}"] for mode in range(len(header["axes"]["shape"]))]
-        return _described(header, arrays["weights"], factors)
+        return _described(header, arrays["weights"], factors, arrays)
 
 
 def _read_matlab(path: Path) -> Model:
@@ -111,7 +134,8 @@ def _read_matlab(path: Path) -> Model:
     if header["version"] > VERSION:
         raise ValueError(f"{path} has format version {header['version']}, which needs a newer teracp")
     dtype = checks.working_dtype(header["dtype"])
-    return _described(header, weights.astype(dtype), [factor.astype(dtype, order="C") for factor in factors])
+    factors = [factor.astype(dtype, order="C") for factor in factors]
+    return _described(header, weights.astype(dtype), factors, header.get("prior", {}))
 
 
 def _write_ktensor(model: Model, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 import numpy as np
@@ -13,6 +14,8 @@ DEFAULT_SHARE = 0.6  # of the total and not of what is free, so that plans repea
 
 class NotEnoughMemory(MemoryError, ValueError):
     """The job cannot be done within the memory budget."""
+
+    needed = math.inf  #: bytes
 
 
 def total() -> int:
@@ -42,10 +45,12 @@ def describe(size: float) -> str:
 def require(needed: float, available: int, purpose: str) -> None:
     """Refuse, before anything is allocated, what cannot fit."""
     if needed > available:
-        raise NotEnoughMemory(
+        refusal = NotEnoughMemory(
             f"{purpose} needs {describe(needed)} of memory, and the budget is {describe(available)}: "
             "raise `memory`, or lower the rank"
         )
+        refusal.needed = needed
+        raise refusal
 
 
 def aligned_zeros(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:

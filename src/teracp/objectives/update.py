@@ -1,38 +1,57 @@
-"""Update rules: how one mode's small problem is solved, given its normal equations."""
+"""How one mode's small problem is solved, given its normal equations."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from ..core.algebra import times
-from ..core.seams import Solve, Update
 from ..machine.arrays import namespace, on_card
+
+#: ``(rhs, current) -> new`` for a block of factor rows.
+Solve = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+#: By the bytes of a right-hand side's number: the share added to the diagonal, and the condition number
+#: up to which multiplying by an inverse loses nothing.
+SHIFT, BENIGN = {4: 1e-6, 8: 1e-14}, {4: 30.0, 8: 1e3}
+OWN_SHIFT = 1e-10  # at least, for a row's own Gram matrix, which is singular where it has few cells
+MANY_ROWS = 1024  # from which half the arithmetic is worth a test of the condition
+COMPILED_NUMBERS = 1 << 15  # in a stack of Gram matrices, from which our kernel is worth loading
+
+
+class Update(Protocol):
+    def solver(self, gram: np.ndarray, relax: float) -> Solve:
+        """Prepare for rows that minimise ``a @ gram @ a - 2 rhs @ a``, plus any penalty.
+
+        ``gram`` is one matrix or one per row. The move may be stretched by ``relax``, in [1, 2).
+        """
+        ...
 
 
 @dataclass(frozen=True)
 class LeastSquares:
-    """The exact minimiser. ``dtype`` is the precision of the right-hand sides."""
+    """The exact minimiser. ``dtype`` is the precision of the right-hand sides.
+
+    A shift of the diagonal keeps a singular system from amplifying rounding errors. It damps only the move
+    from the current rows, so the fixed points are still those of exact least squares.
+    """
 
     dtype: np.dtype
 
     def solver(self, gram: np.ndarray, relax: float) -> Solve:
-        # The shift keeps a singular system from amplifying rounding errors. It damps only the move
-        # from the current rows, so the fixed points are still those of exact least squares.
-        shift, benign = (1e-6, 30.0) if self.dtype.itemsize == 4 else (1e-14 * gram.shape[-1], 1e3)
-        shifted = gram.copy()
-        diagonal = shifted.reshape(*gram.shape[:-2], -1)[..., :: gram.shape[-1] + 1]
-        diagonal *= 1 + shift
-        dead = diagonal == 0
-        diagonal += dead
+        shift = SHIFT[self.dtype.itemsize] * (gram.shape[-1] if self.dtype.itemsize == 8 else 1)
+        return self._shared(gram, shift, relax) if gram.ndim == 2 else _each(gram, max(shift, OWN_SHIFT), relax)
 
-        def solve_each(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
-            return current + relax * np.linalg.solve(shifted, (rhs - times(current, gram))[:, :, None])[:, :, 0]
-
-        if gram.ndim == 3:
-            return solve_each
+    def _shared(self, gram: np.ndarray, shift: float, relax: float) -> Solve:
+        shifted, dead = _shifted(gram, shift)
         inverses: list[np.ndarray] = []
+
+        def is_benign(inverse: np.ndarray) -> bool:
+            condition = (inverse.diagonal() * shifted.diagonal()).max() / relax
+            return not dead.any() and condition <= BENIGN[self.dtype.itemsize]
 
         def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
             if 2 * len(rhs) < len(gram):  # fewer rows than an inverse is worth
@@ -40,9 +59,9 @@ class LeastSquares:
             if not inverses:
                 inverses.append(relax * np.linalg.inv(shifted))
             inverse = inverses[0]
-            if len(rhs) < 1024 or on_card(rhs) or dead.any() or (inverse.diagonal() * diagonal).max() > relax * benign:
+            if len(rhs) < MANY_ROWS or on_card(rhs) or not is_benign(inverse):
                 return current + (rhs - current @ gram) @ inverse
-            new = rhs @ inverse.astype(self.dtype)  # half the work, where rows are many
+            new = rhs @ inverse.astype(self.dtype)
             if relax != 1:
                 new -= (relax - 1) * current
             return new
@@ -50,44 +69,52 @@ class LeastSquares:
         return solve
 
 
+def _shifted(gram: np.ndarray, shift: float) -> tuple[np.ndarray, np.ndarray]:
+    """A copy that can be inverted, and where the diagonal was zero."""
+    shifted = gram.copy()
+    diagonal = shifted.reshape(*gram.shape[:-2], -1)[..., :: gram.shape[-1] + 1]
+    diagonal *= 1 + shift
+    dead = diagonal == 0
+    diagonal += dead
+    return shifted, dead
+
+
+def _each(grams: np.ndarray, shift: float, relax: float) -> Solve:
+    def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
+        if grams.size >= COMPILED_NUMBERS and not on_card(grams):
+            from .cholesky import moved
+
+            return moved(grams, rhs, current, shift, relax)
+        slope = rhs - times(current, grams)
+        return current + relax * np.linalg.solve(_shifted(grams, shift)[0], slope[:, :, None])[:, :, 0]
+
+    return solve
+
+
 @dataclass(frozen=True)
-class NonNegative:
-    """Hierarchical ALS: a few rounds of coordinate descent, each coordinate clipped at zero."""
-
-    def solver(self, gram: np.ndarray, relax: float) -> Solve:
-        from .hals import descend
-
-        return lambda rhs, current: descend(gram, rhs, current, relax)
-
-
-@dataclass(frozen=True)
-class Ridge:
-    """Another rule, with ``penalty`` times the factor's squared norm added to the objective."""
+class Stiffened:
+    """Another rule, with ``curvature`` times the factor's squared norm added to what it minimises."""
 
     rule: Update
-    penalty: float
+    curvature: float
 
     def solver(self, gram: np.ndarray, relax: float) -> Solve:
-        return self.rule.solver(gram + self.penalty * namespace(gram).eye(gram.shape[-1]), relax)
+        return self.rule.solver(gram + self.curvature * namespace(gram).eye(gram.shape[-1]), relax)
 
 
 @dataclass(frozen=True)
-class Constraints:
-    """What the user asked of the factors."""
+class Projected:
+    """Gradient steps, each followed by ``project(rows, step)``. None can raise the objective."""
 
-    nonneg: frozenset[int] = frozenset()
-    ridge: float = 0.0
-    fixed: frozenset[int] = frozenset()
+    project: Callable[[np.ndarray, float], np.ndarray]
+    steps: int = 30
 
-    def names(self) -> list[str]:
-        """The options in use."""
-        return [name for name, value in vars(self).items() if value]
+    def solver(self, gram: np.ndarray, relax: float) -> Solve:
+        step = 1 / max(float(np.abs(gram).sum(axis=-1).max()), np.finfo(np.float64).tiny)
 
-    def rules(self, order: int, dtype: np.dtype, scale: float) -> dict[int, Update]:
-        """The rule of each free mode, for data that was divided by ``scale``."""
-        free = [mode for mode in range(order) if mode not in self.fixed]
-        rules: dict[int, Update] = {m: NonNegative() if m in self.nonneg else LeastSquares(dtype) for m in free}
-        if not self.ridge:
-            return rules
-        penalty = np.exp(min(np.log(self.ridge) + np.log(scale) * (2 / len(free) - 2), 200))
-        return {mode: Ridge(rule, penalty) for mode, rule in rules.items()}
+        def solve(rhs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            for _ in range(self.steps):
+                rows = self.project(rows + step * (rhs - times(rows, gram)), step)
+            return rows
+
+        return solve

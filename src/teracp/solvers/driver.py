@@ -5,146 +5,119 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Generator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.algebra import Factors
-from ..core.seams import Layout
+from ..core.prior import Prior
 from ..engines.resources import Resources
-from ..machine.monitor import Monitor
-from ..machine.threads import Threads
-from ..objectives.update import Constraints
 
-if TYPE_CHECKING:
-    from ..engines.gpu.card import Card
-
-DEFAULT_TOL = 1e-6
-DEFAULT_MAX_ITER = 1000
 WINDOW = 3  # iterations over which progress is judged
+STALL = 6  # iterations without a new best, after which only rounding is moving the point
+NEGLIGIBLE = 1e-3  # of the tolerance: a gain that is small even if it is growing
+
+#: By the bytes of the data's numbers: the relative error that rounding alone explains, and the one that it
+#: explains where components differ widely in size or nearly cancel, so that a solver stalls sooner.
+EXACT, NEARLY_EXACT = {4: 5e-7, 8: 5e-15}, {4: 2e-6, 8: 1e-11}
 
 
 class Step(NamedTuple):
-    """A point and its relative error. The solver may overwrite the factors in its next step."""
+    """A point that a solver has reached. It may overwrite the factors in its next step."""
 
     factors: Factors
-    error: float
+    error: float  #: |X - M| / |X| over the known cells
+    objective: float  #: what is minimised, over |X|^2. It is never negative
+    measured: bool = False  #: whether the error comes from the residual itself, and so needs no second look
+    settling: bool = False  #: whether the solver is not yet minimising the objective, so that its gains mean nothing
+    prior: Prior | None = None
 
 
 #: A solver yields accepted steps. It may return a stop reason when it can do no more.
 Solver = Generator[Step, None, str]
 
 
-@dataclass(frozen=True)
-class Job:
-    """A validated request, and the resources to meet it with."""
-
-    rank: int
-    init: str | Factors | None
-    starts: int | None
-    seed: int
-    tol: float | None
+class Stopping(NamedTuple):
+    tol: float  #: 0 never stops early
     max_iter: int
-    constraints: Constraints
-    memory: int
-    threads: Threads
-    monitor: Monitor
-    layout: Layout = field(default_factory=Layout)
-    checkpoint: str | None = None
-    card: Card | None = None
+    dtype: np.dtype
 
-    @property
-    def room(self) -> int:
-        """The memory budget where the data is worked on."""
-        return self.card.memory if self.card else self.memory
+    def verdict(self, error: float, scores: list[float], iterations: int) -> str:
+        """Why to stop, if at all. ``scores`` are the roots of the objectives since the solver settled."""
+        if self.tol and max(error, *scores[-1:], 0) <= EXACT[self.dtype.itemsize]:
+            return "exact"
+        if self.tol and (self._slowed(scores) or self._stalled(scores)):
+            return self.name_for("converged", error)
+        return "max_iter" if iterations >= self.max_iter else ""
 
-    @property
-    def resources(self) -> Resources:
-        return Resources(self.memory, self.threads, self.monitor, self.layout, self.card)
+    def name_for(self, reason: str, error: float) -> str:
+        return "exact" if reason == "converged" and error <= NEARLY_EXACT[self.dtype.itemsize] else reason
 
-    def interrupted(self) -> bool:
-        """Whether any process has had Ctrl-C. Every process must ask at the same points."""
-        return bool(self.layout.max(float(self.monitor.signalled)))
+    def _slowed(self, scores: list[float]) -> bool:
+        if len(scores) <= WINDOW or not scores[-1]:
+            return False
+        gains = [abs(before - after) / scores[-1] for before, after in itertools.pairwise(scores[-WINDOW - 1 :])]
+        # Small gains that grow are the end of a swamp, and no convergence.
+        return max(gains) < self.tol and (gains[-1] <= gains[0] or gains[-1] < NEGLIGIBLE * self.tol)
 
-    def rng(self, *purpose: int) -> np.random.Generator:
-        """A stream that depends on the seed and the purpose alone."""
-        return np.random.default_rng([self.seed, len(purpose), *purpose])
+    def _stalled(self, scores: list[float]) -> bool:
+        return len(scores) > 2 * STALL and min(scores[-STALL:]) >= min(scores[-2 * STALL : -STALL])
+
+
+class Record(NamedTuple):
+    """One iteration."""
+
+    error: float
+    objective: float
+    seconds: float
 
 
 class Run:
     """One solver on its way, which can be advanced a few steps at a time."""
 
-    def __init__(self, solver: Solver, job: Job, floor: float) -> None:
-        """``floor`` is the relative error at which the fit counts as exact."""
-        self._solver, self._job, self._floor = solver, job, floor
-        self.factors: Factors = []
-        self.history: list[float] = []
-        self.times: list[float] = []
+    def __init__(self, solver: Solver, stopping: Stopping, resources: Resources) -> None:
+        self._solver, self._stopping, self._resources = solver, stopping, resources
+        self._scores: list[float] = []
+        self.step = Step([], math.inf, math.inf)  #: the last
+        self.history: list[Record] = []
         self.stop_reason = ""
 
     @property
-    def error(self) -> float:
-        return self.history[-1]
+    def score(self) -> float:
+        """What runs are compared by. For plain least squares it is the relative error."""
+        return math.sqrt(self.step.objective)
 
     def advance(self, steps: float = math.inf) -> Run:
+        """Steps in which the solver is settling do not count."""
         if self.stop_reason:
             return self
-        monitor = self._job.monitor
-        until = len(self.history) + steps
-        while not self.stop_reason and len(self.history) < until:
-            try:
-                self.factors, error = next(self._solver)
-            except StopIteration as end:
-                self.stop_reason = end.value
-                break
-            self.history.append(error)
-            self.times.append(monitor.elapsed())
-            monitor.progress.step(len(self.history), error)
-            self.stop_reason = self._verdict()
-        if self.stop_reason:
-            self.factors = [factor.copy() for factor in self.factors]  # they may be views of all the engine's memory
+        until = len(self._scores) + steps
+        while not self.stop_reason and len(self._scores) < until:
+            self.stop_reason = self._take_step()
+        if self.stop_reason:  # the factors may be views of all the engine's memory
+            self.step = self.step._replace(factors=[factor.copy() for factor in self.step.factors])
             self._solver.close()
         return self
 
+    def _take_step(self) -> str:
+        try:
+            self.step = step = next(self._solver)
+        except StopIteration as end:
+            return self._stopping.name_for(end.value, self.step.error)
+        monitor = self._resources.monitor
+        self.history.append(Record(step.error, step.objective, monitor.elapsed()))
+        monitor.progress.step(len(self.history), step.error)
+        if step.settling:
+            self._scores.clear()
+        else:
+            self._scores.append(self.score)
+        if self._resources.interrupted():
+            return "interrupted"
+        return self._stopping.verdict(step.error, self._scores, len(self.history))
+
     def succeed(self, other: Run) -> Run:
         """Take over from a run that this one has beaten: the history is of the best point so far."""
-        kept = [step for step, error in enumerate(self.history) if error < other.error]
-        self.history = other.history + [self.history[step] for step in kept]
-        self.times = other.times + [self.times[step] for step in kept]
+        self.history = other.history + [record for record in self.history if record.objective < other.step.objective]
+        self._stopping = other._stopping
+        self.stop_reason = self.stop_reason or self._stopping.verdict(self.step.error, [], len(self.history))
         return self
-
-    def _verdict(self) -> str:
-        tol = DEFAULT_TOL if self._job.tol is None else self._job.tol
-        if self._job.interrupted():
-            return "interrupted"
-        if tol and self.error <= self._floor:
-            return "exact"
-        recent = self.history[-WINDOW - 1 :]
-        if tol and len(recent) > WINDOW:
-            gains = [abs(before - after) / self.error for before, after in itertools.pairwise(recent)]
-            # Small gains that grow are the end of a swamp, and no convergence.
-            if max(gains) < tol and (gains[-1] <= gains[0] or gains[-1] < tol / 1000):
-                return "converged"
-        return "max_iter" if len(self.history) >= self._job.max_iter else ""
-
-
-@dataclass
-class Outcome:
-    """What a strategy hands back. The model is ``scale`` times the tensor of ``factors``."""
-
-    factors: Factors
-    error: float
-    stop_reason: str
-    method: str
-    engine: str
-    norm: float = 0.0  #: of the data over ``scale``
-    scale: float = 1.0
-    history: list[float] = field(default_factory=list)
-    times: list[float] = field(default_factory=list)
-    details: dict[str, Any] = field(default_factory=dict)  #: further fields of the model's ``info``
-
-    @classmethod
-    def zero(cls, shape: tuple[int, ...], rank: int, engine: str) -> Outcome:
-        """For a tensor of zeros."""
-        return cls([np.zeros((length, rank)) for length in shape], 0.0, "exact", "none needed", engine)

@@ -1,93 +1,39 @@
-"""Damped Gauss-Newton (Levenberg-Marquardt). A step needs the gradient and Gram matrices alone."""
+"""The Gauss-Newton step, for factors without constraints."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 
-from ..core.algebra import Factors, balancing, gram, hadamard, inner
-from ..core.seams import Layout, Problem, collect
+from ..core.algebra import Factors, hadamard, inner
+from ..core.seams import Layout, Problem
 from ..machine.arrays import beside, host
-from .driver import Solver, Step
 
 QUICK, THOROUGH = (40, 1e-4), (300, 1e-10)  # conjugate gradients: most iterations, and fall in energy
-MAX_REJECTIONS = 12
+SPANNED = 1e-13  # the least eigenvalue, of a factor's cosines, whose direction is more than rounding
+LEAST_SHARE = 1e-6  # stands in for the known share of a slice that has none
 
 
-class Slope(NamedTuple):
-    """The squared error at a point, and half its gradient with respect to each factor."""
-
-    error2: float
-    gradients: Factors
-
-
-def slopes_of(problem: Problem, start: Factors) -> Callable[[Factors], Slope]:
-    """The error and the gradient from an engine's MTTKRPs."""
-    engine, layout = problem.engine(start), problem.layout
-    resolution = 1e6 * float(np.finfo(problem.dtype).eps) * problem.norm2
-
-    def slope(factors: Factors) -> Slope:
-        for mode, factor in enumerate(factors):
-            engine.factors[mode][...] = factor
-            engine.changed(mode)
-        grams = [layout.sum(gram(factor)) for factor in factors]
-        gradients = list(factors)
-        for mode in problem.order:
-            gradients[mode] = factors[mode] @ hadamard(grams, skip=mode) - collect(engine, mode)
-        # <A, gradient> = |M|^2 - <X, M>, whichever the mode.
-        error2 = float(problem.norm2 + 2 * layout.sum(inner(factors[0], gradients[0])) - hadamard(grams).sum())
-        return Slope(error2 if error2 > resolution else problem.residual(engine.factors), gradients)
-
-    return slope
-
-
-def balanced(factors: Factors, layout: Layout, dtype: np.dtype) -> Factors:
-    """The same model with equal column norms across modes, rounded to ``dtype`` and held in float64."""
-    squares = layout.sum(np.stack([np.einsum("ir,ir->r", f, f, dtype=np.float64) for f in factors]))
-    return [
-        (factor * multipliers).astype(dtype, copy=False).astype(np.float64, copy=False)
-        for factor, multipliers in zip(factors, balancing(np.sqrt(squares)))
-    ]
-
-
-def gauss_newton(
-    slope_at: Callable[[Factors], Slope],
-    factors: Factors,
-    here: Slope,
-    norm2: float,
-    dtype: np.dtype,
-    layout: Layout,
-    worthwhile: Callable[[float, float], str] | None = None,
-) -> Solver:
-    """Yield the start, and then each step that lowers the error.
-
-    ``factors`` must come from ``balanced``, and ``here`` is their slope. Where a slope is costly, give
-    ``worthwhile(error2, predicted gain)``, which may return a reason to stop before a trial. Each
-    step is then also solved to a tighter tolerance.
+class NewtonModel:
+    """Where cells are missing, the curvature is taken to be that of a weight on each cell: the product of one
+    for each of its slices, which together give every slice its known share. That is the curvature of complete data,
+    with each factor row scaled. The gradient is exact, so the optimum is the true one.
     """
-    damping = 1e-4 if worthwhile else 1e-3  # relative to the mean curvature
-    while True:
-        yield Step(factors, math.sqrt(here.error2 / norm2))
-        system = _System(factors, here.gradients, layout)
-        for rejections in range(MAX_REJECTIONS):
-            moves, predicted = system.solve(damping, *(THOROUGH if worthwhile else QUICK))
-            if worthwhile and (reason := worthwhile(here.error2, predicted)):
-                return reason
-            if not predicted > 1e-13 * here.error2:
-                return "converged"
-            trial = balanced([factor + move for factor, move in zip(factors, moves)], layout, dtype)
-            there = slope_at(trial)
-            agreement = (here.error2 - there.error2) / predicted
-            if agreement > 0:
-                damping = max(damping * max(0.2, 1 - (2 * min(agreement, 1) - 1) ** 3), 1e-14)
-                factors, here = trial, there
-                break
-            damping *= 2.0 ** (rejections + 1)
-        else:
-            return "converged"
+
+    def __init__(self, problem: Problem, factors: Factors, gradients: Factors) -> None:
+        self._factors, self._roots = factors, None
+        if coverage := problem.coverage:
+            common = coverage.share ** (1 / len(factors) - 1)
+            shares = (coverage.shares(mode).clip(min=LEAST_SHARE) for mode in range(len(factors)))
+            self._roots = [np.sqrt(common * share)[:, None] for share in shares]
+            factors = [factor * roots for factor, roots in zip(factors, self._roots)]
+            gradients = [gradient / roots for gradient, roots in zip(gradients, self._roots)]
+        self._system = _System(factors, gradients, problem.layout)
+
+    def solve(self, damping: float, thorough: bool) -> tuple[Factors, float]:
+        moves, predicted = self._system.solve(damping, *(THOROUGH if thorough else QUICK))
+        for move, roots in zip(moves, self._roots or ()):
+            move /= roots
+        return [factor + move for factor, move in zip(self._factors, moves)], predicted
 
 
 class _System:
@@ -112,7 +58,7 @@ class _System:
         # factor @ to_basis is orthonormal, and `coordinates` is the factor in that basis.
         lengths = np.sqrt(np.einsum("nrr->nr", grams)).clip(min=1e-150)
         values, vectors = np.linalg.eigh(grams / (lengths[:, :, None] * lengths[:, None, :]))
-        spanned = values > 1e-13
+        spanned = values > SPANNED
         roots = np.sqrt(np.where(spanned, values, 1.0))
         self._to_basis = vectors * (spanned / roots)[:, None, :] / lengths[:, :, None]
         self._coordinates = (vectors * (spanned * roots)[:, None, :] * lengths[:, :, None]).mT.copy()

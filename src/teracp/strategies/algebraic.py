@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -11,33 +12,50 @@ import numpy as np
 from ..core.algebra import Factors
 from ..engines.dense.compress import compress, core_shape, working_bytes
 from ..engines.dense.engine import DenseProblem, Stored
-from ..solvers.driver import Job
-from .starts import PENCIL
+from ..engines.resources import Resources
+from .request import PENCIL, SUBSPACE, Request
 
+CORE_COPIES = 4
 ROUNDS = 10  # of the power method
 
 
-def algebraic_start(problem: DenseProblem, job: Job) -> Factors | None:
+def algebraic_start(problem: DenseProblem, request: Request, resources: Resources) -> Factors | None:
     """Merge neighbouring modes into three, compress those, solve the core, and take the modes apart again.
 
-    None unless two of the three can be as long as the rank, and the third longer than 1.
+    None unless two of the three can be as long as the rank, and the third longer than 1. A matrix takes its SVD.
     """
-    stored, rank = problem.stored, job.rank
-    lengths = stored.data.shape
+    stored, rank = problem.stored, request.rank
+    groups = _groups(stored.data.shape, rank)
+    if groups is None:
+        return None
+    shape = tuple(map(math.prod, groups))
+    sizes = core_shape(shape, rank)
+    needed = working_bytes(shape, problem.dtype.itemsize, sizes) + CORE_COPIES * 8 * math.prod(sizes)
+    if needed > min(resources.room, resources.memory):
+        return None
+    merged = DenseProblem(
+        Stored(stored.data.reshape(shape), problem.dtype), rank, problem.products, survey=problem.survey
+    )
+    tucker = compress(merged, sizes, functools.partial(request.rng, SUBSPACE))
+    small = (
+        _truncated_svd(tucker.core, rank) if len(shape) == 2 else _diagonalise(tucker.core, rank, request.rng(PENCIL))
+    )
+    return stored.by_mode(
+        [factor for whole, group in zip(tucker.expand(small), groups) for factor in _split(whole.T, group)]
+    )
+
+
+def _groups(lengths: tuple[int, ...], rank: int) -> Sequence[tuple[int, ...]] | None:
+    if len(lengths) == 2:
+        return [lengths[:1], lengths[1:]] if min(lengths) >= rank else None
     ways = [(lengths[:a], lengths[a:b], lengths[b:]) for a, b in itertools.combinations(range(1, len(lengths)), 2)]
     ways = [way for way in ways if (three := sorted(map(math.prod, way)))[0] > 1 and three[1] >= rank]
-    if not ways:
-        return None
-    groups = max(ways, key=lambda way: sorted(map(math.prod, way)))
-    shape = tuple(map(math.prod, groups))
-    data, sizes = Stored(stored.data.reshape(shape), problem.dtype), core_shape(shape, rank)
-    three_way = DenseProblem(data, rank, problem.products, norm2=problem.norm2, scale=problem.scale)
-    if working_bytes(three_way, sizes) + 32 * math.prod(sizes) > min(job.room, job.memory):
-        return None
-    tucker = compress(three_way, sizes, job)
-    merged = tucker.expand(_diagonalise(tucker.core, rank, job.rng(PENCIL)))
-    by_axis = [factor for whole, group in zip(merged, groups) for factor in _split(whole.T, group)]
-    return [by_axis[axis] for axis in problem.axis_of]
+    return max(ways, key=lambda way: sorted(map(math.prod, way)), default=None)
+
+
+def _truncated_svd(matrix: np.ndarray, rank: int) -> Factors:
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    return [left[:, :rank] * values[:rank], right[:rank].T]
 
 
 def _diagonalise(core: np.ndarray, rank: int, rng: np.random.Generator) -> Factors:

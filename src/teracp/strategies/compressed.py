@@ -1,104 +1,121 @@
-"""The default for a dense tensor in memory: compress, solve the core from several starts, and finish on the data."""
+"""The default for complete data in memory: compress, solve the core from several starts, and finish on the data."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import cast
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ..core.algebra import Factors, reconstruct
-from ..core.seams import Problem
-from ..core.source import Source
+from ..core.algebra import Factors
 from ..engines.dense.compress import CompressedProblem, Tucker, compress, core_problem, core_shape, working_bytes
 from ..engines.dense.engine import DenseProblem
-from ..engines.dense.products import piece
-from ..engines.masked import MaskedProblem
-from ..objectives.update import Constraints
-from ..solvers.driver import Job, Outcome, Run
-from . import search
+from ..engines.resources import Resources
+from ..objectives.objective import Objective
+from ..solvers.driver import Run
+from . import direct, policy, solving
 from .algebraic import algebraic_start
-from .redraw import improve
-from .starts import constrained, starting_points
-
-CORE_STARTS = 6
-CORE_ITERATIONS = 200
-
-
-def _starts(problem: Problem, job: Job, algebraic: Factors | None, count: int) -> Iterator[Factors]:
-    """The algebraic start if there is one, and then others. ``count`` applies unless the user named a number."""
-    first = [constrained(algebraic, job)] if algebraic else []
-    return itertools.islice(itertools.chain(first, starting_points(problem, job, count)), job.starts or count)
+from .outcome import Outcome
+from .request import SUBSPACE, Request
+from .search import Race, Search, best_of
+from .starts import Start, starting_points
 
 
-def _race(problem: DenseProblem, job: Job) -> tuple[Run, list[float]]:
-    count = max(search.default_starts(problem, job.rank, CORE_STARTS), 2)
-    starts = _starts(problem, job, algebraic_start(problem, job), count)
-    return search.best_of(problem, starts, search.fastest, job, search.HEAT)
+class Finalist(NamedTuple):
+    factors: Factors  #: of full size
+    run: Run  #: on the compressed copy
 
 
-def solve_core(core: np.ndarray, job: Job) -> tuple[Run, list[float]]:
+def _starts(search: Search, *first: Factors | None) -> Iterator[Start]:
+    """Those that are at hand, and then the request's own."""
+    objective = search.request.objective
+    at_hand = (Start(objective.feasible(factors), cold=False) for factors in first if factors is not None)
+    return itertools.chain(at_hand, starting_points(search.problem, search.request))
+
+
+def _race(search: Search, problem: DenseProblem, warm: Factors | None = None) -> Race:
+    """On a tensor that needs no compressing."""
+    request = search.request
+    count = policy.core_starts(problem.entries * request.rank) + (warm is not None)
+    starts = _starts(search, warm, algebraic_start(problem, request, search.resources))
+    return Race(search, starts, policy.effort(request, count, policy.HEAT))
+
+
+def _core_search(core: np.ndarray, request: Request, resources: Resources) -> tuple[Search, DenseProblem]:
+    problem = core_problem(core, request.rank, resources.threads)
+    plain = request.but(objective=Objective(core.ndim), init=None, given=None)
+    return Search.inner(problem, plain, resources, solving.fastest, policy.CORE_ITERATIONS), problem
+
+
+def solve_core(core: np.ndarray, request: Request, resources: Resources) -> Run:
     """The best unconstrained model of a small tensor, from an algebraic start and random ones."""
-    inner = search.inner_job(job, max_iter=CORE_ITERATIONS, init=None, constraints=Constraints())
-    return _race(core_problem(core, job.rank, job), inner)
+    return best_of(_race(*_core_search(core, request, resources)))
 
 
-def solve_compressed(tucker: Tucker, scale: float, job: Job) -> tuple[Factors, Run, list[float]]:
-    """A model of full size from a compressed copy, under the job's constraints. With it, ``best_of``'s results."""
-    if not job.constraints.names() and not isinstance(job.init, list):
-        run, errors = solve_core(tucker.core, job)
-        return tucker.expand(run.factors), run, errors
-    inner = search.inner_job(job, max_iter=2 * CORE_ITERATIONS)
-    problem = CompressedProblem(tucker, job.rank, job)
-    problem.scale = scale
-    algebraic = algebraic_start(problem.core, inner) if job.init is None else None
-    starts = _starts(problem, inner, algebraic and tucker.expand(algebraic), 3)
-    run, errors = search.best_of(problem, starts, search.accelerated_als, inner, 4 * search.HEAT)
-    return run.factors, run, errors
+def solve_compressed(
+    tucker: Tucker, scale: float, request: Request, resources: Resources, warm: Factors | None = None
+) -> tuple[list[Finalist], Race]:
+    """Models of full size from a compressed copy, under the request's constraints. ``warm`` is a start to try first."""
+    if not request.objective.restrictions and not request.has_start:
+        inside = warm and [tucker.project(mode, factor) for mode, factor in enumerate(warm)]
+        race = _race(*_core_search(tucker.core, request, resources), inside)
+        return [Finalist(tucker.expand(run.advance().step.factors), run) for run in race], race
+    problem = CompressedProblem(tucker, request.rank, scale, resources.threads)
+    search = Search.inner(problem, request, resources, solving.fastest, policy.SLOW_CORE_ITERATIONS)
+    algebraic = None if request.has_start else algebraic_start(problem.core, request, resources)
+    count = 1 if request.has_start else policy.CONSTRAINED_STARTS
+    race = Race(
+        search,
+        _starts(search, warm, algebraic and tucker.expand(algebraic)),
+        policy.effort(request, count, policy.SLOW_HEAT),
+    )
+    return [Finalist(run.advance().step.factors, run) for run in race], race
 
 
-def _fill_and_restart(problem: MaskedProblem, best: Run, launch: Callable[[Factors], Run], job: Job) -> Run:
-    """With its gaps filled from the model so far, the data has an algebraic start, which sees what the model missed."""
-    values, pattern = (cast(DenseProblem, part) for part in (problem.values, problem.pattern))
-    data = values.stored.data
-    known, source = pattern.stored.data.reshape(data.shape), Source(data)
-
-    def fill(model: Factors | None) -> None:
-        for box in source.boxes(source.block(piece(data))):
-            guess = reconstruct([f[rows] for f, rows in zip(model, box)]) * values.scale if model else 0
-            np.copyto(data[box], guess, where=~known[box])
-
-    def propose(best: Run, *_: int) -> Factors | None:
-        fill(values.stored.by_axis(best.factors))  # the data is the fit's own copy
-        start = algebraic_start(values, job)
-        fill(None)
-        return start and constrained(start, job)
-
-    return improve(best, launch, propose, tries=1, sweeps=8, most=job.rank)
+def refine_compressed(tucker: Tucker, scale: float, request: Request, resources: Resources, warm: Factors) -> Factors:
+    """The same from one start."""
+    if request.objective.restrictions:
+        problem = CompressedProblem(tucker, request.rank, scale, resources.threads)
+        search = Search.inner(problem, request, resources, solving.fastest, policy.SLOW_CORE_ITERATIONS)
+        return search.launch(Start(warm, cold=False)).advance().step.factors
+    inside = [tucker.project(mode, factor) for mode, factor in enumerate(warm)]
+    run = _core_search(tucker.core, request, resources)[0].launch(Start(inside, cold=False))
+    return tucker.expand(run.advance().step.factors)
 
 
-def solve(problem: Problem, job: Job) -> Outcome:
-    if job.init is not None:
-        return search.solve_directly(problem, search.fastest, "auto", job)
-    if not isinstance(problem, DenseProblem):
-        starts = starting_points(problem, job, search.default_starts(problem, job.rank**2, 3))
-        return search.solve_directly(problem, search.fastest, "auto", job, starts, _fill_and_restart)
-    sizes = core_shape(problem.shape, job.rank)
-    if 3 * math.prod(sizes) > problem.entries or working_bytes(problem, sizes) > job.room:
-        with job.monitor.phase("solve"):
-            run, errors = _race(problem, job)
-        return search.outcome(problem, run, errors, "auto", job)
-    with job.monitor.phase("compress"):
-        tucker = compress(problem, sizes, job)
-    with job.monitor.phase("core"):
-        start, on_core, errors = solve_compressed(tucker, problem.scale, job)
-    with job.monitor.phase("solve"):
-        run = search.launch(problem, start, search.fastest, job).advance()
-    outcome = search.outcome(problem, run, errors, "auto (compressed start)", job)
-    if not job.constraints.names():  # the model lies within the bases, so what they leave out adds to its error
-        kept = min(float(np.vdot(tucker.core, tucker.core)) / problem.norm2, 1.0)
-        errors = np.sqrt(1 - kept + kept * np.square(on_core.history)).tolist()
-        outcome.details["lead_in"] = [list(pair) for pair in zip(on_core.times, errors)]
-    return outcome
+def extra_bytes(shape: tuple[int, ...], itemsize: int, request: Request) -> int:
+    """What compressing takes, where there is room for it."""
+    if request.method is not None or request.has_start:
+        return 0
+    return working_bytes(shape, itemsize, core_shape(shape, request.rank))
+
+
+def solve(problem: DenseProblem, request: Request, resources: Resources) -> Outcome:
+    search, phase = Search(problem, request, resources, solving.fastest), resources.monitor.phase
+    if request.has_start or request.objective.prior:
+        return direct.solve(search, "auto", sparse=False)
+    sizes = core_shape(problem.shape, request.rank)
+    fits = working_bytes(problem.shape, problem.dtype.itemsize, sizes) <= resources.room
+    if not fits or not policy.compresses(problem.entries, math.prod(sizes)):
+        with phase("solve"):
+            race = _race(search, problem)
+            best = best_of(race)
+        return Outcome.of(problem, best, "auto", resources, **race.details)
+    with phase("compress"):
+        tucker = compress(problem, sizes, functools.partial(request.rng, SUBSPACE))
+    with phase("core"):
+        finalists, race = solve_compressed(tucker, problem.scale, request, resources)
+    with phase("solve"):
+        finished = ((search.launch(Start(factors, cold=False)).advance(), on_core) for factors, on_core in finalists)
+        best, on_core = min(finished, key=lambda pair: pair[0].score)
+    lead_in = [] if request.objective.restrictions else _lead_in(on_core, tucker, problem.norm2)
+    return Outcome.of(problem, best, "auto (compressed start)", resources, lead_in=lead_in, **race.details)
+
+
+def _lead_in(on_core: Run, tucker: Tucker, norm2: float) -> list[list[float]]:
+    """The model lies within the bases, so what they leave out adds to its error."""
+    kept = min(float(np.vdot(tucker.core, tucker.core)) / norm2, 1.0)
+    return [[record.seconds, math.sqrt(1 - kept + kept * record.error**2)] for record in on_core.history]

@@ -1,77 +1,235 @@
-"""From a sparse tensor, or one process's share of it, to a problem that solvers can work on."""
+"""The route for a sparse tensor, or for one process's share of it."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..core.algebra import peak, safe_scale
-from ..core.seams import Problem
+from ..core.axes import Axes
+from ..core.seams import Coverage, Problem, all_rows
 from ..core.tensor import SparseTensor
-from ..engines.gpu.card import Card
-from ..engines.masked import MaskedProblem, pair_count
-from ..engines.sparse.cells import Cells, RowFormat, rows_in_use
-from ..engines.sparse.plan import Modes, candidates, update_order
-from ..engines.sparse.problem import FLOAT64, ListedProblem, SparseProblem
+from ..engines.masked import MaskedProblem, pattern_columns
+from ..engines.resources import Resources
+from ..engines.sparse import plan as plans
+from ..engines.sparse.cells import Cells, RowFormat, rows_in_use, slice_sums
 from ..machine import memory
-from ..machine.threads import Threads
-from ..solvers.driver import Job
+from . import direct, policy, solving
+from .methods import ALS, GaussNewton
+from .outcome import Outcome
+from .request import Request
+from .search import Search, settled
+
+if TYPE_CHECKING:
+    from ..engines.distributed.problem import DistributedProblem
+    from ..engines.distributed.scatter import Share
+    from ..engines.sparse.problem import ListedProblem
+
+FLOAT64 = np.dtype(np.float64)
+FLOAT32_CELLS = 2**80  # with more, float32 cannot hold the products of unit columns
+GRAM_BYTES = 12 << 20  # of the blocks of rows' own Gram matrices that a thread holds
+
+
+class Listed(NamedTuple):
+    """The cells that this process works on."""
+
+    cells: Cells
+    axes: Axes  #: of the model
+    absent: str
+    nnz: int  #: over all the processes
+    share: Share | None = None
+
+    @classmethod
+    def whole(cls, tensor: SparseTensor) -> Listed:
+        return cls(*rows_in_use(tensor), tensor.absent, tensor.nnz)
+
+    @classmethod
+    def part(cls, share: Share) -> Listed:
+        return cls(share.cells, share.axes, share.absent, share.nnz, share)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.cells.values.dtype
+
+
+class CardPlan(NamedTuple):
+    text: str
+    memory: int
+
+    def __str__(self) -> str:
+        return self.text
+
+
+#: For one ordinary engine.
+EnginePlan = plans.SparsePlan | CardPlan
+
+
+@dataclass(frozen=True)
+class ListedPlan:
+    values: EnginePlan
+    #: With missing cells: the engine of their pattern, or None if one kernel gives each row's equations.
+    pattern: EnginePlan | None
+    order: plans.Modes
+    dtype: np.dtype
+    scale: float
+    coverage: Coverage | None
+    memory: int
+
+    def __str__(self) -> str:
+        return str(self.values)
+
+
+def plan_engine(
+    cells: Cells, rank: int, dtype: np.dtype, scheme: str, order: plans.Modes, resources: Resources, reserved: int = 0
+) -> EnginePlan:
+    """The cheapest that fits beside ``reserved`` bytes."""
+    if resources.card is None:
+        return plans.plan(
+            cells,
+            RowFormat.of(rank, dtype),
+            scheme,
+            order,
+            resources.memory,
+            resources.threads,
+            resources.held + reserved,
+        )
+    if scheme not in ("auto", "coo"):
+        raise ValueError(f"the {scheme} engine is for the CPU: on a GPU, leave `engine` unset")
+    from ..engines.gpu import sparse
+
+    needed = sparse.needed(cells, rank, resources.card)
+    memory.require(reserved + needed, resources.room, "a sparse fit on the GPU")
+    return CardPlan(sparse.SCHEME, needed)
 
 
 def local_problem(
-    cells: Cells,
+    cells: Cells, planned: EnginePlan, dtype: np.dtype, order: plans.Modes, resources: Resources, scale: float = 1.0
+) -> ListedProblem:
+    if isinstance(planned, CardPlan):
+        from ..engines.gpu.sparse import CardProblem
+
+        assert resources.card is not None
+        return CardProblem(cells, dtype, order, resources.card, scale)
+    from ..engines.sparse.problem import SparseProblem
+
+    return SparseProblem(cells, planned, dtype, order, resources.threads, scale)
+
+
+def plan(data: Listed, request: Request, resources: Resources) -> ListedPlan:
+    cells, shape, rank, method = data.cells, data.axes.kept, request.rank, request.method
+    if data.absent == "missing" and isinstance(method, GaussNewton):
+        request.refuse("missing data")
+    scheme = method.engine if isinstance(method, ALS | GaussNewton) else "auto"
+    dtype = data.dtype if math.prod(shape) < FLOAT32_CELLS else FLOAT64
+    order = tuple(range(len(shape)))
+    if not solving.is_textbook(request):
+        order = plans.update_order(shape, data.nnz, RowFormat.of(rank, dtype))
+    scale = safe_scale(resources.layout.max(peak(cells.values)), data.dtype)
+    coverage = _coverage(data, scale, resources) if data.absent == "missing" else None
+    prior = policy.wants_prior(request, coverage)
+    request = request.but(objective=dataclasses.replace(request.objective, prior=prior))
+    newton = isinstance(method, GaussNewton)
+    # An engine's plan counts the factors that ALS holds.
+    reserved = solving.working_bytes(cells.shape, request, newton, None if newton else 0)
+    reserved += cells.values.nbytes if scale != 1 else 0
+    if coverage is None:
+        values, pattern = plan_engine(cells, rank, dtype, scheme, order, resources, reserved), None
+    else:
+        reserved += 8 * sum(shape) + resources.threads.count * max(GRAM_BYTES, 64 * rank**2)
+        values, pattern = _plan_masked(data, rank, prior, dtype, scheme, order, resources, reserved)
+    needed = reserved + values.memory + (pattern.memory + 4 * len(cells) if pattern else 0)
+    return ListedPlan(values, pattern, order, dtype, scale, coverage, needed)
+
+
+def _coverage(data: Listed, scale: float, resources: Resources) -> Coverage:
+    counts = [slice_sums(data.cells, mode, 0) for mode in range(len(data.cells.shape))]
+    if data.share:
+        from ..engines.distributed.problem import fold
+
+        layout, exchanges = data.share.layout, data.share.exchanges
+        owned = (fold(layout, exchange, partial) for exchange, partial in zip(exchanges, counts))
+        counts = [all_rows(layout, mode, own, data.axes.kept[mode]) for mode, own in enumerate(owned)]
+    if not data.nnz:
+        raise ValueError("every cell is missing, so there is nothing to fit")
+    total = resources.layout.sum(float(slice_sums(data.cells, 0, 1, scale).sum()))
+    return Coverage([count.astype(np.int64) for count in counts], total / data.nnz)
+
+
+def _plan_masked(
+    data: Listed,
     rank: int,
+    prior: bool,
     dtype: np.dtype,
     scheme: str,
-    order: Modes,
-    budget: int,
-    threads: Threads,
-    card: Card | None,
-) -> ListedProblem:
-    if card is None:
-        return SparseProblem(cells, rank, dtype, scheme, order, budget, threads)
-    if scheme not in ("auto", "coo"):
-        raise ValueError(f"the {scheme} engine is for the CPU: on a GPU, leave `engine` unset")
-    from ..engines.gpu.sparse import CardProblem
+    order: plans.Modes,
+    resources: Resources,
+    reserved: int,
+) -> tuple[EnginePlan, EnginePlan | None]:
+    """One kernel on one CPU process, and elsewhere two ordinary engines. A refusal names the least of all."""
+    cells, columns, needs = data.cells, pattern_columns(rank, prior), []
+    if scheme == "auto" and not data.share and not resources.card:
+        fused = plans.flat_plan(cells, RowFormat.of_moments(rank, prior), order, resources.threads)
+        if reserved + fused.memory <= resources.room:
+            return fused, None
+        needs.append(reserved + fused.memory)
+    reserved += 4 * len(cells)  # the pattern's ones
+    pattern = _ones(cells, np.broadcast_to(np.float32(1), len(cells)))
+    least = _least_bytes(pattern, columns, FLOAT64, scheme, order, resources)
+    needs.append(reserved + least + _least_bytes(cells, rank, dtype, scheme, order, resources))
+    memory.require(resources.held + min(needs), resources.held + resources.room, "a sparse fit with missing cells")
+    values = plan_engine(cells, rank, dtype, scheme, order, resources, reserved + least)
+    return values, plan_engine(pattern, columns, FLOAT64, scheme, order, resources, reserved + values.memory)
 
-    return CardProblem(cells, rank, dtype, order, budget, card)
+
+def _ones(cells: Cells, ones: np.ndarray) -> Cells:
+    return dataclasses.replace(cells, values=ones, built={})
 
 
-def prepare(data: Any, scheme: str, textbook: bool, job: Job) -> Problem:
-    whole = isinstance(data, SparseTensor)
-    cells, axes = rows_in_use(data) if whole else (data.cells, data.axes)
-    # float32 cannot hold the products of unit columns once there are some 2^80 cells.
-    dtype = data.dtype if math.prod(axes.kept) < 2**80 else FLOAT64
-    order = (
-        tuple(range(len(axes.kept))) if textbook else update_order(axes.kept, data.nnz, RowFormat.of(job.rank, dtype))
+def _least_bytes(
+    cells: Cells, rank: int, dtype: np.dtype, scheme: str, order: plans.Modes, resources: Resources
+) -> int:
+    if resources.card:
+        from ..engines.gpu.sparse import needed
+
+        return needed(cells, rank, resources.card)
+    candidates = plans.candidates(
+        cells, RowFormat.of(rank, dtype), scheme.replace("auto", "coo"), order, resources.threads
     )
+    return min(candidate.memory for candidate in candidates)
 
-    def problem_of(cells: Cells, rank: int, dtype: np.dtype, budget: int, scale: float = 1.0) -> tuple[Any, int]:
-        local = local_problem(cells, rank, dtype, scheme, order, budget, job.threads, job.card)
-        problem: Problem = local
-        if not whole:
-            from ..engines.distributed.problem import DistributedProblem
 
-            problem = DistributedProblem(local, data)
-        problem.scale = scale
-        return problem, local.memory
-
-    def least_memory(cells: Cells, rank: int, dtype: np.dtype) -> int:
-        if job.card:
-            from ..engines.gpu.sparse import needed
-
-            return needed(cells, rank, job.card)
-        return min(plan.memory for plan in candidates(cells, RowFormat.of(rank, dtype), scheme, order, job.threads))
-
-    scale = safe_scale(job.layout.max(peak(cells.values)), data.dtype)
+def prepare(data: Listed, planned: ListedPlan, resources: Resources) -> Problem:
+    cells, scale, order = data.cells, planned.scale, planned.order
     scaled = cells if scale == 1 else dataclasses.replace(cells, values=cells.values / scale, built={})
-    if data.absent == "zero":
-        return problem_of(scaled, job.rank, dtype, job.room, scale)[0]
-    ones, pairs = dataclasses.replace(cells, values=np.ones(len(cells), np.float32), built={}), pair_count(job.rank)
-    reserved = least_memory(ones, pairs, FLOAT64)
-    memory.require(reserved + least_memory(scaled, job.rank, dtype), job.room, "a sparse fit with missing cells")
-    values, used = problem_of(scaled, job.rank, dtype, job.room - reserved, scale)
-    return MaskedProblem(values, problem_of(ones, pairs, FLOAT64, job.room - used)[0], values.listed_error)
+    if planned.coverage and planned.pattern is None:
+        from ..engines.sparse.moments import MomentsProblem
+
+        assert isinstance(planned.values, plans.SparsePlan)
+        return MomentsProblem(scaled, planned.values, planned.dtype, order, resources.threads, scale, planned.coverage)
+
+    def ordinary(cells: Cells, engine: EnginePlan, dtype: np.dtype) -> ListedProblem | DistributedProblem:
+        local = local_problem(cells, engine, dtype, order, resources, scale)
+        if data.share is None:
+            return local
+        from ..engines.distributed.problem import DistributedProblem
+
+        return DistributedProblem(local, data.share)
+
+    values = ordinary(scaled, planned.values, planned.dtype)
+    if planned.pattern is None:
+        return values
+    pattern = ordinary(_ones(cells, np.ones(len(cells), np.float32)), planned.pattern, FLOAT64)
+    return MaskedProblem(values, pattern, planned.coverage, values.listed_error)
+
+
+def solve(data: Listed, planned: ListedPlan, request: Request, resources: Resources) -> Outcome:
+    with resources.monitor.phase("prepare"):
+        problem = prepare(data, planned, resources)
+    if not problem.norm2:
+        return Outcome.zero(problem.shape, request.rank, problem.name, problem.survey)
+    make, name = solving.named(request)
+    return direct.solve(Search(problem, settled(request, problem), resources, make), name, sparse=True)

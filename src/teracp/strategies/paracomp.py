@@ -2,33 +2,54 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ..core.algebra import Factors, column_norms, gram, hadamard
+from ..core.seams import Survey
 from ..core.source import Box, Source
 from ..engines.dense.compress import core_problem
 from ..engines.dense.engine import Stored
-from ..engines.streamed.passes import StreamedProblem
+from ..engines.resources import Resources
+from ..engines.streamed.passes import Glance, Passes
 from ..engines.streamed.plan import StreamPlan
 from ..engines.streamed.scan import Scanner, Stopped, Term
 from ..machine import memory
 from ..machine.arrays import inverse
 from ..machine.threads import Threads, spans
-from ..solvers.driver import Job, Outcome
-from ..solvers.gauss_newton import balanced
+from ..solvers.damped import balanced
+from ..solvers.driver import Record
+from . import solving
 from .compressed import solve_core
 from .methods import Paracomp
-from .starts import REPLICAS
+from .outcome import Outcome
+from .request import DEFAULT_MAX_ITER, REPLICAS, Request
 from .streamed import checkpoint_of
 
+ANCHORS = 2
+USUAL_ERROR = 3  # times the median, beyond which a replica's fit has gone astray
 SPARE_REPLICAS = 10
 BLOCK = 500
 CARD_LANES = 3  # the arithmetic dwarfs the copies
 STACK_ROWS = 400  # of the stacked matrices that go through one matrix product
+
+
+class ParacompPlan(NamedTuple):
+    blocks: StreamPlan  #: its ``core`` is the replicas' shape
+    replicas: int
+    least: int  #: replicas that determine the factors
+    anchors: int
+
+    @property
+    def memory(self) -> int:
+        return self.blocks.memory
+
+    def __str__(self) -> str:
+        return f"{self.replicas} replicas, from {self.blocks}"
 
 
 def _per_mode(value: Any, shape: Sequence[int], name: str) -> tuple[int, ...]:
@@ -47,13 +68,15 @@ def replicas_needed(shape: Sequence[int], replica: Sequence[int], anchors: int) 
     )
 
 
-def _plan(source: Source, method: Paracomp, replica: Sequence[int], count: int, job: Job) -> StreamPlan:
-    size, shape, budget = source.dtype.itemsize, source.shape, min(job.memory, job.room)
-    readers = min(job.threads.count, CARD_LANES) if job.card else job.threads.count
+def _plan_blocks(
+    source: Source, method: Paracomp, replica: tuple[int, ...], count: int, request: Request, resources: Resources
+) -> StreamPlan:
+    size, shape, budget = source.dtype.itemsize, source.shape, min(resources.memory, resources.room)
+    readers = min(resources.threads.count, CARD_LANES) if resources.card else resources.threads.count
     matrices = count * sum(n * length for n, length in zip(replica, shape)) * size
-    fixed = matrices + max(
-        (2 + 2 * readers) * 8 * count * math.prod(replica), 8 * max(shape) ** 2 + 8 * count * math.prod(replica)
-    )
+    replicas = 8 * count * math.prod(replica)
+    solving_bytes = solving.working_bytes(shape, request, newton=True) + 8 * count * request.rank * sum(replica)
+    fixed = matrices + max((2 + 2 * readers) * replicas, 8 * max(shape) ** 2 + replicas + solving_bytes)
 
     def needed(block: Sequence[int]) -> int:
         return fixed + readers * size * math.prod(block) * (3 + 2 * -(-STACK_ROWS // max(block)))
@@ -61,70 +84,84 @@ def _plan(source: Source, method: Paracomp, replica: Sequence[int], count: int, 
     block = list(_per_mode(method.block or BLOCK, shape, "block"))
     # By default, halve the blocks until they fit and every thread has a few.
     while method.block is None and max(block) > 2 * max(replica):
-        if needed(block) <= budget and source.size >= 4 * readers * job.layout.size * math.prod(block):
+        if needed(block) <= budget and source.size >= 4 * readers * resources.layout.size * math.prod(block):
             break
         block[np.argmax(block)] = -(-max(block) // 2)
     memory.require(needed(block), budget, f"Paracomp with {count} replicas")
     return StreamPlan(tuple(block), readers, False, tuple(replica), needed(block))
 
 
-def solve(source: Source, method: Paracomp, job: Job) -> Outcome:
+def plan(source: Source, request: Request, resources: Resources) -> ParacompPlan:
+    method = cast(Paracomp, request.method)
+    ignored = {"init": request.has_start, "starts": request.starts is not None, "tol": request.tol is not None}
+    ignored["max_iter"] = request.max_iter != DEFAULT_MAX_ITER
+    request.refuse(*(name for name, given in ignored.items() if given))
     if len(source.shape) < 3:
         raise ValueError("Paracomp needs at least 3 modes: the CP model of a matrix is not unique")
-    replica, anchors = _per_mode(method.replica, source.shape, "replica"), method.anchors or 2
+    replica, anchors = _per_mode(method.replica, source.shape, "replica"), method.anchors or ANCHORS
     least = replicas_needed(source.shape, replica, anchors)
     count = method.replicas or least + SPARE_REPLICAS
     if count < least:
         raise ValueError(f"{count} replicas cannot determine the factors: with {anchors} anchors it takes {least}")
-    problem = StreamedProblem(
-        Scanner(
-            source,
-            job.layout.agree(_plan(source, method, replica, count, job)),
-            job.resources,
-            checkpoint_of(job, method),
-        )
-    )
-    matrices = []  # per mode: (replicas, replica's length, tensor's length)
-    for mode, (size, length) in enumerate(zip(replica, source.shape)):
-        matrices.append(
-            job.rng(REPLICAS, mode).standard_normal((count, size, length), source.dtype) / math.sqrt(length)
-        )
-        matrices[-1][:, :anchors] = matrices[-1][0, :anchors]
+    blocks = _plan_blocks(source, method, replica, count, request, resources)
+    return ParacompPlan(resources.layout.agree(blocks), count, least, anchors)
+
+
+def solve(source: Source, planned: ParacompPlan, request: Request, resources: Resources) -> Outcome:
+    scanner = Scanner(source, planned.blocks, resources, checkpoint_of(request, cast(Paracomp, request.method)))
     try:
-        with job.monitor.phase("compress"):
-            replicas = compress(problem, matrices)
-        if problem.known is not None:
-            raise ValueError("Paracomp cannot honour missing data: leave `method` unset")
-        if not problem.norm2:
-            return Outcome.zero(problem.shape, job.rank, problem.name)
-        with job.monitor.phase("replicas"):
-            models = _fit_replicas(replicas, job)
-        if len(models) < least:
-            raise ValueError(
-                f"only {len(models)} of {count} replicas converged, and it takes {least}: the data may not be "
-                f"of rank {job.rank}. Give more replicas, or use Streamed"
-            )
-        with job.monitor.phase("merge"):
-            _align(list(models.values()), anchors)
-            factors = [
-                _unstack(m, {p: model[mode] for p, model in models.items()}, job.threads)
-                for mode, m in enumerate(matrices)
-            ]
-            factors[0] *= _weights(factors, matrices, {p: replicas[p] for p in models}, job)
-            factors = balanced(factors, problem.layout, problem.dtype)
-        with job.monitor.phase("error"):
-            error = math.sqrt(problem.residual(factors) / problem.norm2)
+        return scanner.confirmed(functools.partial(_solve, scanner, planned, request))
     except Stopped:
         raise KeyboardInterrupt from None
-    details = {"passes": problem.scanner.passes, "replicas": count, "replicas_kept": len(models)}
-    norm, times = math.sqrt(problem.norm2), [job.monitor.elapsed()]
-    return Outcome(factors, error, "complete", "Paracomp", problem.name, norm, problem.scale, [error], times, details)
 
 
-def compress(problem: StreamedProblem, matrices: Sequence[np.ndarray]) -> np.ndarray:
+def _matrices(source: Source, planned: ParacompPlan, request: Request) -> list[np.ndarray]:
+    """Per mode: (replicas, a replica's length, the tensor's length)."""
+    matrices = []
+    for mode, (size, length) in enumerate(zip(planned.blocks.core, source.shape)):
+        stack = request.rng(REPLICAS, mode).standard_normal((planned.replicas, size, length), source.dtype)
+        stack /= math.sqrt(length)
+        stack[:, : planned.anchors] = stack[0, : planned.anchors]
+        matrices.append(stack)
+    return matrices
+
+
+def _solve(scanner: Scanner, planned: ParacompPlan, request: Request) -> Outcome:
+    resources, name = scanner.resources, str(scanner.plan)
+    phase, matrices = resources.monitor.phase, _matrices(scanner.source, planned, request)
+    with phase("compress"):
+        replicas, glance = compress(Passes(scanner), matrices)
+    if glance.gaps:
+        request.refuse("missing data")
+    survey, passes = Survey(glance.norm2, glance.scale), Passes(scanner, glance.scale)
+    if not survey.norm2:
+        return Outcome.zero(passes.shape, request.rank, name, survey)
+    with phase("replicas"):
+        models = _fit_replicas(replicas, request, resources)
+    if len(models) < planned.least:
+        raise ValueError(
+            f"only {len(models)} of {planned.replicas} replicas converged, and it takes {planned.least}: the data "
+            f"may not be of rank {request.rank}. Give more replicas, or use Streamed"
+        )
+    with phase("merge"):
+        _align(list(models.values()), planned.anchors)
+        factors = [
+            _unstack(stack, {p: model[mode] for p, model in models.items()}, resources.threads)
+            for mode, stack in enumerate(matrices)
+        ]
+        factors[0] *= _weights(factors, matrices, {p: replicas[p] for p in models}, resources.threads)
+        factors = balanced(factors, request.objective, passes.layout, passes.dtype)
+    with phase("error"):
+        error = math.sqrt(passes.error2(factors) / survey.norm2)
+    details = {"passes": scanner.passes, "replicas": planned.replicas, "replicas_kept": len(models)}
+    history = [Record(error, error**2, resources.monitor.elapsed())]
+    return Outcome(factors, error, error**2, "complete", "Paracomp", name, survey, history, details=details)
+
+
+def compress(passes: Passes, matrices: Sequence[np.ndarray]) -> tuple[np.ndarray, Glance]:
     """All the replicas, in one pass."""
     count, shape = len(matrices[0]), tuple(matrix.shape[1] for matrix in matrices)
-    placed = problem.scanner.place(matrices)
+    placed = passes.scanner.place(matrices)
 
     def work(stored: Stored, box: Box) -> Iterator[Term]:
         pieces = [placed[mode][:, :, box[mode]] for mode in stored.modes]
@@ -140,19 +177,20 @@ def compress(problem: StreamedProblem, matrices: Sequence[np.ndarray]) -> np.nda
             value = value.reshape(len(first), *(shape[mode] for mode in stored.modes))
             yield "replicas", some, value.transpose(0, *(axis + 1 for axis in inverse(stored.modes)))
 
-    return problem.survey("compress", work, {"replicas": (count, *shape)}, [m[0] for m in matrices])["replicas"]
+    sums, glance = passes.first("compress", work, {"replicas": (count, *shape)}, [stack[0] for stack in matrices])
+    return sums["replicas"], glance
 
 
-def _fit_replicas(replicas: np.ndarray, job: Job) -> dict[int, Factors]:
+def _fit_replicas(replicas: np.ndarray, request: Request, resources: Resources) -> dict[int, Factors]:
     """The models that converged, and to an error like the others', by replica."""
     runs = []
     for replica in replicas:
-        runs.append(solve_core(replica, job)[0])
-        if job.interrupted():
+        runs.append(solve_core(replica, request, resources))
+        if resources.interrupted():
             raise Stopped("interrupted")
-    usual = np.median([run.error for run in runs])
-    good = (run.stop_reason in ("converged", "exact") and run.error <= 3 * usual + 1e-12 for run in runs)
-    return job.layout.agree({p: runs[p].factors for p, keep in enumerate(good) if keep})
+    usual = USUAL_ERROR * np.median([run.score for run in runs])
+    good = (run.stop_reason == "exact" or (run.stop_reason == "converged" and run.score <= usual) for run in runs)
+    return resources.layout.agree({p: runs[p].step.factors for p, keep in enumerate(good) if keep})
 
 
 def _align(models: list[Factors], anchors: int) -> None:
@@ -190,12 +228,15 @@ def _unstack(matrices: np.ndarray, factors: dict[int, np.ndarray], threads: Thre
     return cho_solve(cho_factor(normal.T, lower=True, overwrite_a=True, check_finite=False), rhs, check_finite=False)
 
 
-def _weights(factors: Factors, matrices: Sequence[np.ndarray], replicas: dict[int, np.ndarray], job: Job) -> np.ndarray:
+def _weights(
+    factors: Factors, matrices: Sequence[np.ndarray], replicas: dict[int, np.ndarray], threads: Threads
+) -> np.ndarray:
     """The scale that is left, fitted on the replicas: unlike a corner of the tensor, they hold every component."""
-    normal, rhs = np.zeros((job.rank, job.rank)), np.zeros(job.rank)
+    rank = factors[0].shape[1]
+    normal, rhs = np.zeros((rank, rank)), np.zeros(rank)
     for p, replica in replicas.items():
         small = [matrix[p] @ factor for matrix, factor in zip(matrices, factors)]
         normal += hadamard([gram(factor) for factor in small])
-        rhs += (core_problem(replica, job.rank, job).engine(small).mttkrp(0) * small[0]).sum(axis=0)
+        rhs += (core_problem(replica, rank, threads).engine(small).mttkrp(0) * small[0]).sum(axis=0)
     lengths = np.sqrt(normal.diagonal()).clip(min=1e-150)
     return np.linalg.lstsq(normal / np.outer(lengths, lengths), rhs / lengths)[0] / lengths

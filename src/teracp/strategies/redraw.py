@@ -6,66 +6,79 @@ while a real component is missed. One that is drawn afresh is fitted to what the
 
 from __future__ import annotations
 
-import dataclasses
-import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..core.algebra import Factors, gram, hadamard
+from ..core.algebra import Factors, gram, hadamard, times
 from ..core.seams import Problem, Rows
 from ..machine.arrays import host
-from ..solvers.driver import Job, Run
-from .starts import starting_point
+from ..solvers.driver import Run
+from . import policy
+from .policy import Rescue
+from .request import REDRAW
+from .search import Search
+from .starts import Start, random_factors
 
-GAIN = 1e-3  # of the error, for a try to count
-#: Failed tries in a row that end the search, and the sweeps that each is given.
-USUAL, WITH_FEW_CELLS = (3, 4), (8, 25)
-
-#: ``(the best run, the try's number, failures in a row) -> a start``, or None if there is nothing to try.
-Proposal = Callable[[Run, int, int], Factors | None]
-
-
-def few_cells_known(problem: Problem) -> bool:
-    return problem.known is not None and 5 * problem.known < math.prod(problem.shape)
+SAME_COMPONENT = 4  # failed tries after which the next weakest is redrawn instead
+SHIFT = 1e-10  # of a Gram matrix's diagonal, since two components may be the same
 
 
-def improve(best: Run, launch: Callable[[Factors], Run], propose: Proposal, tries: int, sweeps: int, most: int) -> Run:
-    """Give each proposal some sweeps to beat the best run, until ``tries`` in a row fail, or ``most`` are made."""
+def redraw_weakest(search: Search, best: Run, rescue: Rescue | None) -> Run:
+    """Finish a run, and then replace the component that explains least, for as long as that pays."""
+    best.advance()
     failures = 0
-    for number in range(most):
-        if failures == tries or best.stop_reason != "converged" or not (start := propose(best, number, failures)):
+    for number in range(rescue.most if rescue else 0):
+        assert rescue is not None
+        spent = len(best.history)
+        if failures == rescue.tries or best.stop_reason != "converged" or spent >= search.request.max_iter:
             break
-        run = launch(start)
-        del start
-        better = run.advance(sweeps).error < (1 - GAIN) * best.error
-        best, failures = (run.succeed(best).advance(), 0) if better else (best, failures + 1)
+        if search.problem.coverage is None and not policy.redraw_may_pay(best.step.error, search.request.rank):
+            break
+        run = search.launch(_redrawn(search, best.step.factors, number, failures), spent).advance(rescue.sweeps)
+        if run.score < (1 - policy.GAIN) * best.score:
+            best, failures = run.succeed(best).advance(), 0
+        else:
+            failures += 1
         if run.stop_reason == "interrupted":
-            best.stop_reason = run.stop_reason
+            break
         del run  # frees its engine before the next is made
     return best
 
 
-def redraw_weakest(problem: Problem, best: Run, launch: Callable[[Factors], Run], job: Job) -> Run:
-    """Replace the component that explains least, for as long as that pays."""
-
-    def propose(best: Run, number: int, failures: int) -> Factors | None:
-        if problem.known is None and 1 - best.error**2 < GAIN * job.rank * best.error**2:
-            return None  # a component would have to explain twice what the others do
-        weakest = int(np.argsort(_worth(problem, best.factors))[failures // 4 % job.rank])
-        return _redrawn(problem, best.factors, weakest, job, (job.starts or 3) + number)
-
-    tries, sweeps = WITH_FEW_CELLS if few_cells_known(problem) else USUAL
-    return improve(best, launch, propose, tries, sweeps, 2 * job.rank + tries)
-
-
-def _redrawn(problem: Problem, factors: Factors, component: int, job: Job, number: int) -> Factors:
+def _redrawn(search: Search, factors: Factors, number: int, failures: int) -> Start:
+    """Every other try looks where the residual is largest, and the rest look everywhere."""
+    problem, request = search.problem, search.request
+    weakest = int(np.argsort(_worth(problem, factors))[failures // SAME_COMPONENT % request.rank])
     start = [host(factor).copy() for factor in factors]
-    for factor, fresh in zip(start, starting_point(problem, dataclasses.replace(job, rank=1), number)):
-        factor[:, component] = fresh[:, 0]
-    start[problem.order[0]][:, component] = 0  # so the others are undisturbed until it is solved for
-    return start
+    fresh = random_factors(problem, request, 1, REDRAW, number // 2)
+    first, *_, last = problem.order
+    if failures % 2 and (residuals := _slice_residuals(problem, factors, last)) is not None:
+        fresh[last][:, 0] = residuals == problem.layout.max(float(residuals.max(initial=-np.inf)))
+    for factor, column in zip(start, fresh):
+        factor[:, weakest] = column[:, 0] / np.sqrt(problem.layout.sum(float(np.square(column).sum())))
+    start[first][:, weakest] = 0  # so the others are undisturbed until it is solved for
+    return Start(start, cold=bool(request.objective.penalised))
+
+
+def _grams(problem: Problem, factors: Factors) -> Factors:
+    return [problem.layout.sum(host(gram(factor))) for factor in factors]
+
+
+def _slice_residuals(problem: Problem, factors: Factors, mode: int) -> np.ndarray | None:
+    """The squared error in the slice of each of this process's rows."""
+    residuals = problem.slice_squares(mode)
+    if residuals is None:
+        return None
+    shared, factor = hadamard(_grams(problem, factors), skip=mode), host(factors[mode])
+
+    def subtract(rows: Rows, rhs: np.ndarray, own: np.ndarray | None) -> None:
+        some = host(rows)
+        model = times(factor[some], shared if own is None else host(own))
+        residuals[some] += np.einsum("ir,ir->i", factor[some], model - 2 * host(rhs))
+
+    problem.engine(factors).equations(mode, subtract)
+    return residuals
 
 
 def _worth(problem: Problem, factors: Factors) -> np.ndarray:
@@ -73,10 +86,10 @@ def _worth(problem: Problem, factors: Factors) -> np.ndarray:
 
     For complete data, one mode's other columns may make up for it. With gaps, it is its own squared norm.
     """
-    if problem.known is None:
-        grams = [problem.layout.sum(host(gram(factor))) for factor in factors]
+    if problem.coverage is None:
+        grams = _grams(problem, factors)
         others = (hadamard(grams, skip=mode) for mode in range(len(grams)))
-        inverses = (np.linalg.inv(h + np.diag(1e-10 * h.diagonal() + 1e-300)) for h in others)
+        inverses = (np.linalg.inv(h + np.diag(SHIFT * h.diagonal() + 1e-300)) for h in others)
         return np.min([own.diagonal() / inverse.diagonal() for own, inverse in zip(grams, inverses)], axis=0)
     mode = problem.order[0]
 

@@ -1,151 +1,106 @@
-"""Which solver runs from which starts, on a problem of any kind."""
+"""Races of starts, on a problem of any kind."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
+import itertools
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.algebra import Factors
 from ..core.seams import Layout, Problem
-from ..machine.arrays import host
-from ..solvers.als import als
-from ..solvers.driver import Job, Outcome, Run, Solver
-from ..solvers.gauss_newton import balanced, gauss_newton, slopes_of
-from .redraw import few_cells_known, redraw_weakest
-from .starts import starting_points
-
-MakeSolver = Callable[[Problem, Factors, Job], Solver]
-Rescue = Callable[[Any, Run, Callable[[Factors], Run], Job], Run]
-
-WARM_UP = 10  # sweeps of ALS before Gauss-Newton may take over
-HEAT = 25  # iterations that each start of a race is given
-AGREEMENT = 1e-4  # relative difference between errors that count as the same optimum
+from ..engines.resources import Resources
+from ..solvers.driver import EXACT, Run, Stopping
+from . import policy
+from .policy import Effort
+from .request import Request
+from .solving import MakeSolver
+from .starts import Start
 
 
-def exact_floor(dtype: np.dtype) -> float:
-    """The relative error that rounding alone explains."""
-    return 5e-7 if dtype.itemsize == 4 else 5e-15
+def settled(request: Request, problem: Problem) -> Request:
+    """The request as solvers take it: for the problem's scale, and with the prior decided."""
+    prior = policy.wants_prior(request, problem.coverage)
+    objective = dataclasses.replace(request.objective.for_scale(problem.scale), prior=prior)
+    return request.but(objective=objective)
 
 
-def plain_als(problem: Problem, start: Factors, job: Job, accelerate: bool = False) -> Solver:
-    rules = job.constraints.rules(len(start), problem.dtype, problem.scale)
-    return als(problem, start, rules, accelerate, balance=bool(job.constraints.ridge))
+@dataclass(frozen=True)
+class Search:
+    """One solver on one problem, from any start. ``request`` is ``settled``."""
+
+    problem: Problem
+    request: Request
+    resources: Resources
+    make: MakeSolver
+
+    @classmethod
+    def inner(cls, problem: Problem, request: Request, resources: Resources, make: MakeSolver, most: int) -> Search:
+        """For a small problem that this process solves by itself, and whose result is only a start."""
+        objective = dataclasses.replace(request.objective, prior=False, held=None)
+        request = request.but(objective=objective, method=None, tol=None, max_iter=most)
+        return cls(problem, request, dataclasses.replace(resources, layout=Layout()), make)
+
+    def launch(self, start: Start, spent: int = 0) -> Run:
+        """``spent`` is the iterations that led to this start."""
+        request = self.request.but(max_iter=self.request.max_iter - spent) if spent else self.request
+        stopping = Stopping(policy.tolerance(request), request.max_iter, self.problem.dtype)
+        return Run(self.make(self.problem, start, request), stopping, self.resources)
 
 
-def accelerated_als(problem: Problem, start: Factors, job: Job) -> Solver:
-    return plain_als(problem, start, job, accelerate=True)
+class Race:
+    """Gives each start a heat, and yields the runs that are to be finished.
 
-
-def newton(problem: Problem, start: Factors, job: Job, sweeps: int = 1) -> Solver:
-    """Gauss-Newton, once ALS has had ``sweeps`` and has slowed. One sweep gives a start its scale."""
-    warm_up = accelerated_als(problem, start, job)
-    errors = [math.inf, math.inf]
-    for step in warm_up:
-        yield step
-        errors.append(step.error)
-        slowed = errors[-2] - errors[-1] > 0.3 * (errors[-3] - errors[-2])
-        if sweeps == 1 or (len(errors) - 2 >= sweeps and slowed):
-            break
-    factors = balanced(step.factors, problem.layout, problem.dtype)
-    warm_up.close()
-    slope_at = slopes_of(problem, factors)
-    steps = gauss_newton(slope_at, factors, slope_at(factors), problem.norm2, problem.dtype, problem.layout)
-    next(steps)  # the point that was just reported
-    return (yield from steps)
-
-
-def fastest(problem: Problem, start: Factors, job: Job) -> Solver:
-    """ALS for its cheap early progress, and then Gauss-Newton, which does not crawl through swamps.
-
-    ALS stays on where Gauss-Newton does not apply, or where its inner iterations cost many sweeps.
+    A thorough race yields every run that takes the lead. Those of fewer starts are the first of those of more.
     """
-    inner_work = 100 * len(start) * job.rank**2 * (job.rank + len(start))
-    affordable = inner_work < max(4 * problem.entries * job.rank, 2e7)
-    if job.constraints.names() or problem.known is not None or len(start) == 2 or not affordable:
-        return accelerated_als(problem, start, job)
-    return newton(problem, start, job, WARM_UP)
+
+    def __init__(self, search: Search, starts: Iterable[Start], effort: Effort) -> None:
+        self._search, self._starts, self._effort = search, starts, effort
+        self.scores: list[float] = []  #: of each start, after its heat
+
+    def __iter__(self) -> Iterator[Run]:
+        effort, leader, record = self._effort, None, math.inf
+        for start in itertools.islice(self._starts, effort.starts):
+            run = self._search.launch(start)
+            del start
+            self.scores.append(run.advance(effort.heat).score)
+            interrupted = run.stop_reason == "interrupted"
+            if leader is None or (run.score < record and not (effort.thorough and self._ties(run, record))):
+                leader, record = run, run.score
+                if effort.thorough:
+                    yield run
+            del run
+            if interrupted or (not effort.thorough and self._is_decided(leader)):
+                break
+        if not effort.thorough and leader is not None:
+            yield leader
+
+    def _ties(self, run: Run, record: float) -> bool:
+        """A lead this small is not worth finishing, unless the run needs no finishing."""
+        return self._effort.heat < math.inf and self._agree(run.score, record)
+
+    def _is_decided(self, leader: Run) -> bool:
+        return leader.stop_reason == "exact" or (bool(leader.stop_reason) and self.agreeing > 1)
+
+    def _agree(self, a: float, b: float) -> bool:
+        rounding = policy.ROUNDING * EXACT[self._search.problem.dtype.itemsize]
+        return abs(a - b) <= policy.AGREEMENT * min(a, b) + rounding
+
+    @property
+    def agreeing(self) -> int:
+        return sum(self._agree(score, min(self.scores)) for score in self.scores)
+
+    def improved_to(self, score: float) -> None:
+        """Credit the best start with what a rescue made of it."""
+        self.scores[int(np.argmin(self.scores))] = score
+
+    @property
+    def details(self) -> dict[str, int]:
+        return {"starts": len(self.scores), "agreeing": self.agreeing}
 
 
-def default_starts(problem: Problem, work: int, most: int) -> int:
-    """``most`` starts while a sweep, at ``work`` multiplications an entry, is about a millisecond, then fewer."""
-    return int(np.clip(most * 2e7 // (problem.entries * work), 1, most))
-
-
-def launch(problem: Problem, start: Factors, make: MakeSolver, job: Job) -> Run:
-    return Run(make(problem, start, job), job, exact_floor(problem.dtype))
-
-
-def _agree(a: float, b: float, dtype: np.dtype) -> bool:
-    return abs(a - b) <= AGREEMENT * min(a, b) + 25 * exact_floor(dtype)
-
-
-def best_of(
-    problem: Problem, starts: Iterable[Factors], make: MakeSolver, job: Job, heat: float = math.inf
-) -> tuple[Run, list[float]]:
-    """The best run, finished, and the error that each start had reached after ``heat`` iterations.
-
-    Unless the user asked for a number of starts, the search ends once one is exact or two agree.
-    """
-    best, errors = None, []
-    for start in starts:
-        run = launch(problem, start, make, job)
-        del start
-        errors.append(run.advance(heat).error)
-        if best is None or run.error < best.error:
-            best = run
-        if run.stop_reason == "interrupted":
-            best.stop_reason = run.stop_reason
-        settled = best.stop_reason == "exact" or (best.stop_reason and agreeing(errors, problem.dtype) > 1)
-        if best.stop_reason == "interrupted" or (settled and job.starts is None):
-            break
-    assert best is not None
-    return best.advance(), errors
-
-
-def agreeing(errors: list[float], dtype: np.dtype) -> int:
-    return sum(_agree(error, min(errors), dtype) for error in errors)
-
-
-def outcome(problem: Problem, run: Run, errors: list[float], method: str, job: Job) -> Outcome:
-    """Measure the final error afresh."""
-    with job.monitor.phase("error"):
-        error = math.sqrt(problem.residual(run.factors) / problem.norm2)
-    details = {"starts": len(errors), "agreeing": agreeing(errors, problem.dtype), "known": problem.known}
-    details["bytes_folded"] = problem.bytes_folded()
-    factors, norm = problem.layout.gather([host(factor) for factor in run.factors]), math.sqrt(problem.norm2)
-    return Outcome(
-        factors, error, run.stop_reason, method, problem.name, norm, problem.scale, run.history, run.times, details
-    )
-
-
-def solve_directly(
-    problem: Problem,
-    make: MakeSolver,
-    method: str,
-    job: Job,
-    starts: Iterable[Factors] | None = None,
-    rescue: Rescue | None = None,
-) -> Outcome:
-    """Run one solver to its end from every start: by default, those that the job asks for.
-
-    ``rescue`` then tries to leave a poor optimum, and with few cells known so does redrawing.
-    """
-    with job.monitor.phase("solve"):
-        run, errors = best_of(problem, starts or starting_points(problem, job), make, job)
-        if job.init is None and job.tol != 0:
-            relaunch = functools.partial(launch, problem, make=make, job=job)
-            run = rescue(problem, run, relaunch, job) if rescue else run
-            if few_cells_known(problem) and rescue is not redraw_weakest:
-                run = redraw_weakest(problem, run, relaunch, job)
-            errors[int(np.argmin(errors))] = run.error
-    return outcome(problem, run, errors, method, job)
-
-
-def inner_job(job: Job, **changes: Any) -> Job:
-    """The job for a small problem that this process solves by itself, and whose result is only a start."""
-    return dataclasses.replace(job, tol=None, layout=Layout(), **changes)
+def best_of(runs: Iterable[Run]) -> Run:
+    """Finish each in turn."""
+    return min((run.advance() for run in runs), key=lambda run: run.score)

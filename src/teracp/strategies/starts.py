@@ -2,96 +2,111 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ..core.algebra import Factors, column_norms
-from ..core.seams import Problem
+from ..core.algebra import Factors, column_norms, leading_vectors
+from ..core.seams import Problem, own_rows
+from ..machine.arrays import host
 from ..machine.threads import spans
-from ..solvers.driver import Job
+from ..objectives.objective import Objective
+from ..solvers.als import als
+from .request import RANDOM, SUBSPACE, Request
 
-RANDOM, SUBSPACE, PENCIL, SKETCH, REPLICAS = range(5)  # purposes of random streams
+OVERSAMPLING, ROUNDS = 8, 4  # of the subspace iteration for the singular vectors
+DRAWN_ROWS = 1 << 14  # at a time, by a process that keeps only some
+COMPLETING_SWEEPS = 5  # on the modes that a given model lacks, if there are several
 
 
-def starting_point(problem: Problem, job: Job, number: int) -> Factors:
-    """Start ``number``: the one that ``init`` asks for comes first, and the rest are random."""
-    given = job.init if isinstance(job.init, list) else None
-    if given is not None and number == 0:
-        factors = [_owned(problem, mode, factor) for mode, factor in enumerate(given)]
-    elif job.init == "hosvd" and number == 0:
-        factors = hosvd_start(problem, job)
+class Start(NamedTuple):
+    """This process's rows. Their overall size is left to the solver."""
+
+    factors: Factors
+    cold: bool  #: whether some component knows nothing of the data yet, and must be given time to settle
+
+
+def starting_points(problem: Problem, request: Request) -> Iterator[Start]:
+    """The one that ``init`` asks for comes first, and the rest are random."""
+    return (starting_point(problem, request, number) for number in itertools.count())
+
+
+def starting_point(problem: Problem, request: Request, number: int) -> Start:
+    if number == 0 and request.given is not None:
+        return Start(_given(problem, request), cold=False)
+    if number == 0 and request.init == "hosvd":
+        factors = hosvd_start(problem, request)
     else:
-        factors = [_random_factor(problem, job, number, mode) for mode in range(len(problem.shape))]
-    for mode, factor in enumerate(factors):
-        if given is not None and mode in job.constraints.fixed:
-            factors[mode] = _owned(problem, mode, given[mode])
-            continue
-        if given is None or number:
-            norms = np.sqrt(problem.layout.sum(column_norms(factor) ** 2))
-            factor /= np.where(norms > 0, norms, 1.0)
-        else:  # a given model keeps its components' proportions, and the solver finds its size
-            factor = factor / (np.abs(given[mode]).max() or 1.0)
-            factor /= np.sqrt(problem.layout.sum(column_norms(factor) ** 2).max()) or 1.0
-        factors[mode] = np.abs(factor) if mode in job.constraints.nonneg else factor
-    return factors
+        factors = random_factors(problem, request, request.rank, RANDOM, number)
+    return Start([_prepared(problem, request, mode, factor) for mode, factor in enumerate(factors)], cold=True)
 
 
-def starting_points(problem: Problem, job: Job, count: int = 1) -> Iterator[Factors]:
-    """``count`` applies unless the user named a number."""
-    return (starting_point(problem, job, number) for number in range(job.starts or count))
+def _norms(problem: Problem, factor: np.ndarray) -> np.ndarray:
+    return np.sqrt(problem.layout.sum(column_norms(factor) ** 2))
 
 
-def _owned(problem: Problem, mode: int, factor: np.ndarray) -> np.ndarray:
-    rows = problem.layout.owned(mode)
-    return factor if rows is None else factor[rows]
+def _prepared(problem: Problem, request: Request, mode: int, drawn: np.ndarray) -> np.ndarray:
+    """A fixed mode as it was given, and any other with unit columns."""
+    if request.given is not None and mode in request.objective.fixed:
+        return own_rows(problem.layout, mode, request.given[mode])
+    norms = _norms(problem, drawn)
+    drawn /= np.where(norms > 0, norms, 1.0)
+    return np.abs(drawn, out=drawn) if mode in request.objective.keep_sign else drawn
 
 
-def _random_factor(problem: Problem, job: Job, number: int, mode: int) -> np.ndarray:
+def _given(problem: Problem, request: Request) -> Factors:
+    """A given model keeps its components' proportions. The rows that it lacks are solved for before any other moves."""
+    objective, factors, lacking = request.objective, [], set()
+    for mode, whole in enumerate(request.given or ()):
+        if (absent := np.isnan(whole[:, 0])).any():
+            lacking.add(mode)
+            guess = request.rng(RANDOM, 0, mode).random(whole.shape) if absent.all() else whole[~absent].mean(axis=0)
+            whole = np.where(absent[:, None], guess, whole)
+        factor = own_rows(problem.layout, mode, whole)
+        if mode in objective.scalable:
+            factor = factor / (np.abs(whole).max() or 1.0)
+            factor /= _norms(problem, factor).max() or 1.0
+        factors.append(np.abs(factor) if mode in objective.keep_sign else factor)
+    if not lacking or lacking == set(objective.free):
+        return factors
+    only_those = Objective(objective.order, fixed=frozenset(range(objective.order)) - lacking)
+    *_, step = itertools.islice(als(problem, factors, only_those), COMPLETING_SWEEPS if len(lacking) > 1 else 1)
+    solved = {mode: host(step.factors[mode]).astype(np.float64) for mode in lacking}
+    solved |= {mode: np.abs(solved[mode]) for mode in lacking & objective.keep_sign}
+    return [solved.get(mode, factor) for mode, factor in enumerate(factors)]
+
+
+def random_factors(problem: Problem, request: Request, rank: int, purpose: int, number: int) -> Factors:
     """Uniform entries that depend on the seed, the start, the mode and the global row alone.
 
     Every other start is centred on zero: data of mixed signs is nearly orthogonal to positive ones.
     """
-    rng, rows, length = job.rng(RANDOM, number, mode), problem.layout.owned(mode), problem.shape[mode]
-    if rows is None:
-        factor = rng.random((length, job.rank))
-    else:
-        factor = np.empty((len(rows), job.rank))
-        for part in spans(length, 1 << 14):
-            low, high = np.searchsorted(rows, [part.start, part.stop])
-            factor[low:high] = rng.random((part.stop - part.start, job.rank))[rows[low:high] - part.start]
-    if number % 2 and mode not in job.constraints.nonneg:
-        factor -= 0.5
-    return factor
-
-
-def leading_vectors(
-    covariance: Callable[[np.ndarray], np.ndarray], length: int, count: int, rng: np.random.Generator, rounds: int
-) -> np.ndarray:
-    """Orthonormal columns near the leading eigenvectors of ``covariance``, by subspace iteration."""
-    exact = length <= count * rounds
-    basis = np.eye(length) if exact else np.linalg.qr(rng.standard_normal((length, count)))[0]
-    for _ in range(0 if exact else rounds - 1):
-        basis = np.linalg.qr(covariance(basis))[0]
-    return np.linalg.svd(covariance(basis), full_matrices=False)[0][:, :count]
-
-
-def hosvd_start(problem: Problem, job: Job) -> Factors:
-    """Each mode's leading singular vectors, and random columns where the rank exceeds its length."""
     factors = []
     for mode, length in enumerate(problem.shape):
-        rng = job.rng(SUBSPACE, mode)
-        vectors = leading_vectors(problem.covariance(mode), length, job.rank + 8, rng, rounds=4)[:, : job.rank]
-        factors.append(np.hstack([vectors, rng.standard_normal((length, job.rank - vectors.shape[1]))]))
+        factor = _uniform(request.rng(purpose, number, mode), length, rank, problem.layout.owned(mode))
+        if number % 2 and mode not in request.objective.keep_sign:
+            factor -= 0.5
+        factors.append(factor)
     return factors
 
 
-def constrained(factors: Factors, job: Job) -> Factors:
-    """A free model as a start: in a non-negative mode, each column keeps its larger side."""
-    factors, signed = list(factors), sorted(set(range(len(factors))) - job.constraints.nonneg)
-    for mode in job.constraints.nonneg:
-        signs = np.where((factors[mode] * np.abs(factors[mode])).sum(axis=0) < 0, -1.0, 1.0)
-        factors[mode] = (factors[mode] * signs).clip(min=0)
-        if signed:
-            factors[signed[0]] = factors[signed[0]] * signs
+def _uniform(rng: np.random.Generator, length: int, rank: int, rows: np.ndarray | None) -> np.ndarray:
+    if rows is None:
+        return rng.random((length, rank))
+    factor = np.empty((len(rows), rank))
+    for part in spans(length, DRAWN_ROWS):
+        low, high = np.searchsorted(rows, [part.start, part.stop])
+        factor[low:high] = rng.random((part.stop - part.start, rank))[rows[low:high] - part.start]
+    return factor
+
+
+def hosvd_start(problem: Problem, request: Request) -> Factors:
+    """Each mode's leading singular vectors, and random columns where the rank exceeds its length."""
+    factors, rank = [], request.rank
+    for mode, length in enumerate(problem.shape):
+        rng = request.rng(SUBSPACE, mode)
+        vectors = leading_vectors(problem.covariance(mode), length, rank + OVERSAMPLING, rng, ROUNDS)[:, :rank]
+        factors.append(np.hstack([vectors, rng.standard_normal((length, rank - vectors.shape[1]))]))
     return factors

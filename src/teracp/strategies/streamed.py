@@ -1,231 +1,253 @@
-"""The default for dense data that does not fit in memory: a cheap start, and then exact passes."""
+"""The route for dense data that does not fit in memory: a cheap start, and then exact passes."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
+import functools
 import math
+from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 
-from ..core.algebra import Factors
+from ..core.algebra import Factors, gram, hadamard, inner, least_loss
+from ..core.seams import Slope, Survey
 from ..core.source import Source
-from ..engines.dense.compress import Tucker, core_problem
-from ..engines.streamed.checkpoint import Checkpoint, digest
-from ..engines.streamed.passes import StreamedProblem
-from ..engines.streamed.plan import plan
+from ..engines.dense.compress import Tucker
+from ..engines.resources import Resources
+from ..engines.streamed import plan as plans
+from ..engines.streamed.checkpoint import Checkpoint
+from ..engines.streamed.identity import digest
+from ..engines.streamed.passes import Passes
+from ..engines.streamed.problem import StreamedProblem
 from ..engines.streamed.scan import Scanner, Stopped
-from ..machine import memory
-from ..solvers.driver import Job, Outcome, Run
-from ..solvers.gauss_newton import Slope, balanced, gauss_newton
-from . import search
-from . import stream_starts as start
-from .compressed import CORE_ITERATIONS, solve_compressed
-from .methods import Streamed
-from .starts import starting_point
+from ..solvers.damped import Pace, balanced, damped_steps, step_at
+from ..solvers.driver import EXACT, Run, Solver, Step, Stopping
+from . import policy, solving
+from .compressed import refine_compressed, solve_compressed
+from .filled import in_problem_units
+from .methods import Method, Streamed
+from .outcome import Outcome
+from .request import Request
+from .search import settled
+from .starts import Start, starting_point
+from .stream_starts import from_sample, from_sketch
 
-RECOMPRESS = 0.02  # compress again while a round lowers the error by this share
-CRAWL = 2e-3  # share of the squared error below which slow progress is not worth a pass
-ALS_TOL = 1e-4
+FIRST_DAMPING = 1e-4  # a start that has come this far is good
+
+#: Yields each better point that it measures, and returns whether the start needs nothing but refining.
+Stage = Generator[Step, None, bool]
 
 
-def checkpoint_of(job: Job, method: object) -> Checkpoint | None:
-    if not job.checkpoint:
+class StreamedPlan(NamedTuple):
+    blocks: plans.StreamPlan
+
+    @property
+    def memory(self) -> int:
+        return self.blocks.memory
+
+    def __str__(self) -> str:
+        return f"streamed, in {self.blocks}"
+
+
+def checkpoint_of(request: Request, method: Method) -> Checkpoint | None:
+    if not request.checkpoint:
         return None
-    init = digest(job.init) if isinstance(job.init, list) else job.init
-    settings = {"method": repr(method), "rank": job.rank, "seed": job.seed, "starts": job.starts, "init": init}
-    settings |= {name: sorted(v) if isinstance(v, frozenset) else v for name, v in vars(job.constraints).items()}
-    return Checkpoint(job.checkpoint, settings)
+    init = digest(request.given) if request.given else request.init
+    settings = {"method": repr(method), "rank": request.rank, "seed": request.seed, "starts": request.starts}
+    return Checkpoint(request.checkpoint, {**settings, "init": init, **request.wording})
 
 
-def solve(source: Source, method: Streamed, job: Job) -> Outcome:
-    layout = plan(source, job.rank, job.memory, job.threads.count, job.card)
-    problem = StreamedProblem(
-        Scanner(source, job.layout.agree(layout), job.resources, checkpoint_of(job, method), method.passes or math.inf)
-    )
-    fit = _Fit(problem, job)
-    with job.monitor.phase("stream"):
-        try:
-            fit.run()
-        except Stopped as stop:
-            fit.stop_reason = stop.args[0]
-    if not problem.norm2:
-        return dataclasses.replace(
-            Outcome.zero(problem.shape, job.rank, problem.name), details={"passes": problem.scanner.passes}
-        )
-    if not fit.history:
-        if fit.stop_reason == "interrupted":
-            raise KeyboardInterrupt
-        raise ValueError(f"passes={method.passes} is too few: data of this magnitude takes one more, to be scaled")
-    details = {"passes": problem.scanner.passes, "known": problem.known, **fit.details}
-    norm = math.sqrt(problem.norm2)
-    return Outcome(
-        fit.factors,
-        fit.error,
-        fit.stop_reason,
-        "Streamed",
-        problem.name,
-        norm,
-        problem.scale,
-        fit.history,
-        fit.times,
-        details,
-    )
+def plan(source: Source, request: Request, resources: Resources, by_rows: bool = False) -> StreamedPlan:
+    found = plans.plan(source, request.rank, resources.memory, resources.threads.count, resources.card, by_rows)
+    return StreamedPlan(resources.layout.agree(found))
+
+
+def solve(source: Source, planned: StreamedPlan, request: Request, resources: Resources) -> Outcome:
+    method = request.method if isinstance(request.method, Streamed) else Streamed()
+    scanner = Scanner(source, planned.blocks, resources, checkpoint_of(request, method), method.passes or math.inf)
+    with resources.monitor.phase("stream"):
+        return scanner.confirmed(functools.partial(_solve, scanner, request))
+
+
+def _solve(scanner: Scanner, request: Request) -> Outcome:
+    fit, resources = _Fit(scanner, request), scanner.resources
+    run = Run(fit.steps(), Stopping(policy.tolerance(request), request.max_iter, scanner.source.dtype), resources)
+    run.advance()
+    if run.history:
+        return Outcome.of(fit.problem, run, "Streamed", resources, passes=scanner.passes, **fit.details)
+    if run.stop_reason == "interrupted":
+        raise KeyboardInterrupt
+    if run.stop_reason == "passes":
+        raise ValueError(f"passes={scanner.limit} is too few: data of this magnitude takes one more, to be scaled")
+    return Outcome.zero(scanner.source.shape, request.rank, str(scanner.plan), Survey(0.0), passes=scanner.passes)
 
 
 class _Fit:
-    """``factors`` is the best point whose error has been measured on every entry."""
+    """Stages that look for a start, until one serves, and then the exact passes. Each step is measured in full."""
 
-    def __init__(self, problem: StreamedProblem, job: Job) -> None:
-        self.problem, self.job, self.scanner = problem, job, problem.scanner
-        self.floor = search.exact_floor(problem.dtype)
-        self.factors: Factors = []
-        self.slope = Slope(math.inf, [])
-        self.error, self.stop_reason = math.inf, ""
-        self.history: list[float] = []
-        self.times: list[float] = []
+    problem: StreamedProblem  #: once a pass has measured a point
+
+    def __init__(self, scanner: Scanner, request: Request) -> None:
+        self._scanner, self._asked, self._request = scanner, request, request
+        self._passes, self._layout = Passes(scanner), scanner.resources.layout
+        self._survey: Survey | None = None  # not until the gaps, if there are any, have been counted
+        self._bases: Factors = []
+        self._best, self._slope = Step([], math.inf, math.inf), Slope(math.inf, [])
         self.details: dict[str, int] = {}
 
-    def run(self) -> None:
-        problem, job = self.problem, self.job
-        free = not job.constraints.names()
-        if free and job.init is None and job.starts is None and self.scanner.passes_left > 3 and self._try_sample():
-            return self._newton()
-        last_chance = self.scanner.passes_left < 3
-        factors, bases = start.from_sketch(problem, job, must=last_chance)
-        if not problem.norm2:
-            return None
-        several = (job.starts or 1) > 1 and not last_chance  # they race on the compressed copy
-        if several:
-            factors = self._on_core(bases, None)
-        elif job.init is not None:
-            factors = self._given(bases)
-        if not free or problem.known is not None:
-            if factors is None or not (last_chance or several or job.init is not None):
-                factors = self._on_core(bases, None)
-            return self._als(factors)
-        if factors is None or not self._measure(factors):
-            self._recompress(bases, warm=several or job.init is not None)
-        return self._newton()
+    def steps(self) -> Solver:
+        try:
+            for stage in (self._sample, self._sketch, self._compress):
+                if (yield from stage()):
+                    break
+            if not self._best.factors:
+                return "exact"  # a tensor of zeros
+            return (yield from self._by_rows() if self._is_thin() else self._damped())
+        except Stopped as stop:
+            return stop.args[0]
 
-    def _given(self, bases: Factors) -> Factors:
-        """The start that ``init`` names, at the size of the data."""
-        init, rank = self.job.init, self.job.rank
-        if isinstance(init, list):
-            return [init[0] / self.problem.scale, *init[1:]]
-        factors = starting_point(self.problem, dataclasses.replace(self.job, init=None), 0)
-        if init == "hosvd":
-            factors = [np.hstack(pair)[:, :rank] for pair in zip(bases, factors)]
-        return self._on_core(bases, factors) if self.scanner.passes_left >= 2 else factors
-
-    def _try_sample(self) -> bool:
-        sampled = start.from_sample(self.problem, self.job)
+    def _sample(self) -> Stage:
+        request = self._request
+        plain = not (request.objective.restrictions or request.has_start or request.starts)
+        sampled = (
+            from_sample(self._passes, request) if plain and self._scanner.passes_left >= policy.SAMPLE_PASSES else None
+        )
         if sampled is None:
             return False
-        factors, error = sampled
-        if error < self.floor and self.job.tol != 0:  # probably exact, and then no gradient is needed
-            factors = self._balanced(factors)
-            slope = self.problem.slope(factors, gradients=False)
-            self.problem.infer_norm(factors, slope)
-            if self.problem.known is not None:
-                return False
-            if slope.error2 <= self.floor**2 * self.problem.norm2 < math.inf:
-                self._keep(factors, slope)
+        factors, exact = self._balanced(sampled[0]), EXACT[self._passes.dtype.itemsize]
+        size = float(hadamard([gram(factor) for factor in factors]).sum())
+        if sampled[1] < exact and request.tol != 0:  # probably exact, and then no gradient is needed
+            error2 = self._passes.error2(factors)
+            if self._layout.agree(error2 <= exact**2 * size < math.inf):
+                self._surveyed(Survey(self._layout.agree(size + error2)))
+                yield from self._offer(factors, Slope(error2, []))
                 return True
-            if not self.problem.layout.agree(slope.error2 < start.least_loss(factors)):
+            if not self._layout.agree(error2 < least_loss(factors)):
                 return False
-        return self._measure(factors)
+        slope = self._passes.slope(factors)
+        if not math.isfinite(slope.error2):  # gaps or overflow, which the sketch will tell apart
+            return False
+        # |X|^2 = |M|^2 + 2 <X - M, M> + |X - M|^2
+        self._surveyed(
+            Survey(self._layout.agree(float(size - 2 * inner(factors[0], slope.gradients[0]) + slope.error2)))
+        )
+        return (yield from self._offer(factors, slope))
+
+    def _sketch(self) -> Stage:
+        request = self._request
+        wanted = not (request.objective.restrictions or request.has_start or request.starts)
+        factors, self._bases, glance = from_sketch(self._passes, request, wanted)
+        if not glance.norm2:
+            return True
+        self._passes = Passes(self._scanner, glance.scale, glance.gaps)
+        self._request = self._asked.but(objective=self._asked.objective.for_scale(glance.scale))
+        if not glance.gaps:
+            self._surveyed(Survey(glance.norm2, glance.scale))
+        if request.has_start:
+            factors = self._asked_start(Survey(glance.norm2, glance.scale), must=factors is not None)
+        return factors is not None and (yield from self._measure(self._request.objective.feasible(factors)))
+
+    def _asked_start(self, survey: Survey, must: bool) -> Factors | None:
+        """A whole model is measured as it is. Any other goes to the compressed copy, if a pass is left for one."""
+        request, problem = self._request, StreamedProblem(self._scanner, survey)
+        if request.has_whole_start and (must or not request.starts):
+            return in_problem_units(problem, request)
+        if not must:
+            return None
+        drawn = starting_point(problem, request.but(init=None), 1).factors
+        return (
+            [np.hstack(pair)[:, : request.rank] for pair in zip(self._bases, drawn)]
+            if request.init == "hosvd"
+            else drawn
+        )
+
+    def _compress(self) -> Stage:
+        """Real data needs many steps. Take them on a copy, and then on one onto the factors and their gradients."""
+        warm = self._request.has_whole_start and not self._request.starts
+        while self._scanner.passes_left >= 2:
+            before, bases = self._best.objective, self._bases
+            guess = self._best.factors if self._best.error < 1 else None
+            if warm:
+                stacks = [np.hstack(parts) for parts in zip(self._best.factors, self._slope.gradients, bases)]
+                self._bases = bases = [np.linalg.qr(stack[:, : old.shape[1]])[0] for stack, old in zip(stacks, bases)]
+            tucker = Tucker(self._passes.core(bases, guess), bases)
+            if (yield from self._measure(self._on_core(tucker, warm))):
+                break
+            if self._best.objective > (1 - policy.RECOMPRESS) ** 2 * before:
+                break
+            warm = True
+        return True
+
+    def _on_core(self, tucker: Tucker, warm: bool) -> Factors:
+        """Guesses in the gaps may have hidden a component, so with those every round is a race."""
+        given = tucker, self._passes.scale, self._request, self._scanner.resources
+        if warm and not self._passes.gaps:
+            return self._layout.agree(refine_compressed(*given, self._best.factors))
+        finalists, race = solve_compressed(*given, self._best.factors if warm else None)
+        self.details = race.details
+        return self._layout.agree(min(finalists, key=lambda finalist: finalist.run.score).factors)
 
     def _balanced(self, factors: Factors) -> Factors:
-        return balanced(factors, self.problem.layout, self.problem.dtype)
+        return balanced(factors, self._request.objective, self._passes.layout, self._passes.dtype)
 
-    def _measure(self, factors: Factors) -> bool:
-        """A pass for the error and the gradient. Says whether the point needs nothing but refining."""
+    def _surveyed(self, survey: Survey) -> None:
+        self._survey, self.problem = survey, StreamedProblem(self._scanner, survey)
+        self._request = settled(self._asked, self.problem)
+
+    def _measure(self, factors: Factors) -> Stage:
         factors = self._balanced(factors)
-        slope = self.problem.slope(factors)
-        if self.problem.known is not None or not math.isfinite(slope.error2):
-            return False
-        if math.isnan(self.problem.norm2):
-            self.problem.infer_norm(factors, slope)
-        if slope.error2 < self.slope.error2:
-            self._keep(factors, slope)
-        return self.error <= self.floor or self.problem.layout.agree(slope.error2 < start.least_loss(factors))
+        if self._survey is None:
+            slope, survey = self._passes.slope_and_survey(factors)
+            self._surveyed(survey)
+        else:
+            slope = self._passes.slope(factors)
+        return (yield from self._offer(factors, slope))
 
-    def _keep(self, factors: Factors, slope: Slope) -> None:
-        self.factors, self.slope = factors, slope
-        self.error = math.sqrt(slope.error2 / self.problem.norm2)
-        self.history.append(self.error)
-        self.times.append(self.job.monitor.elapsed())
+    def _offer(self, factors: Factors, slope: Slope) -> Stage:
+        """Keep a point if it is the best. It serves if its residual is too small to hide a component."""
+        step = step_at(self.problem, self._request.objective, factors, slope)
+        if step.objective < self._best.objective:
+            self._best, self._slope = step, slope
+            yield step._replace(measured=True, settling=self._is_thin())
+        share = self.problem.coverage.share if self.problem.coverage else 1.0
+        exact = self._best.error <= EXACT[self._passes.dtype.itemsize]
+        return exact or self._layout.agree(slope.error2 < share * least_loss(factors))
 
-    def _on_core(self, bases: Factors, warm: Factors | None) -> Factors:
-        """A pass that compresses the data, and as many steps on that copy as it takes."""
-        job, tucker = self.job, Tucker(self.problem.core(bases), bases)
-        if warm is None or job.constraints.names():
-            factors, _, errors = solve_compressed(tucker, self.problem.scale, job)
-            self.details = {"starts": len(errors), "agreeing": search.agreeing(errors, tucker.core.dtype)}
-            return job.layout.agree(factors)
-        inner, small = search.inner_job(job, max_iter=CORE_ITERATIONS), [b.T @ f for b, f in zip(bases, warm)]
-        run = search.launch(core_problem(tucker.core, job.rank, job), small, search.fastest, inner).advance()
-        return job.layout.agree(tucker.expand(run.factors))
+    def _is_thin(self) -> bool:
+        return bool(self._request.objective.prior) or policy.is_thin(self.problem.coverage, self._request.rank)
 
-    def _recompress(self, bases: Factors, warm: bool) -> None:
-        """Real data needs many steps. Take them on a copy compressed onto the factors and their gradients."""
-        while self.scanner.passes_left >= 2:
-            if warm:
-                stacks = [np.hstack(parts) for parts in zip(self.factors, self.slope.gradients, bases)]
-                bases = [np.linalg.qr(stack[:, : basis.shape[1]])[0] for stack, basis in zip(stacks, bases)]
-            before = self.error
-            refined = self._measure(self._on_core(bases, self.factors if warm else None))
-            if refined or self.error > (1 - RECOMPRESS) * before:
-                return
-            warm = True
+    def _damped(self) -> Solver:
+        """Each pass gives the gradient, and so one step in every mode."""
+        problem, request, gains = self.problem, self._request, list[float]()
+        cells = problem.coverage.known if problem.coverage else problem.entries
 
-    def _newton(self) -> None:
-        problem, gains = self.problem, [math.inf]
-        unknowns = self.job.rank * sum(problem.shape)
-
-        def worthwhile(error2: float, gain: float) -> str:
-            """By default, stop once a gain is lost in the noise, or is small and no longer falling fast."""
+        def enough(value: float, gain: float) -> bool:
             gains.append(gain)
-            if self.job.tol is None:
-                noise = 0.01 * error2 * unknowns / problem.entries
-                return "converged" if gain < noise or 0.2 * gains[-2] < gain < CRAWL * error2 else ""
-            return "converged" if gain < 2 * self.job.tol * error2 else ""
+            if request.tol is None:
+                return policy.pass_is_wasted(gains, value, request.rank * sum(problem.shape), cells)
+            return gain < 2 * request.tol * value
 
-        steps = gauss_newton(
-            problem.slope, self.factors, self.slope, problem.norm2, problem.dtype, problem.layout, worthwhile
-        )
-        self._follow(Run(steps, self.job, self.floor), skip=1)
+        if not self._slope.gradients:
+            return "exact"
+        pace = Pace(FIRST_DAMPING, thorough=True, enough=enough)
+        for step in damped_steps(problem, problem.slope, self._best.factors, self._slope, request.objective, pace):
+            yield step._replace(measured=True)
+        return "converged"
 
-    def _als(self, factors: Factors) -> None:
-        """Constraints and missing data go through the update rules, at a pass for each mode."""
-        problem = self.problem
-        job = dataclasses.replace(self.job, tol=ALS_TOL if self.job.tol is None else self.job.tol)
-        if problem.known is not None:
-            needed = plan(problem.source, job.rank, job.memory, job.threads.count, job.card, masked=True)
-            memory.require(needed.memory, job.memory, "streaming with missing cells")
-            self.scanner.plan = self.scanner.plan._replace(readers=min(needed.readers, self.scanner.plan.readers))
-        if isinstance(job.init, list):
-            factors = [job.init[mode] if mode in job.constraints.fixed else f for mode, f in enumerate(factors)]
-        given = starting_point(problem, dataclasses.replace(job, init=factors), 0)
-        self.history, self.times = [], []
-        self.factors = [np.abs(f) if mode in job.constraints.nonneg else f for mode, f in enumerate(factors)]
-        self.scanner.limit -= 1  # kept back to measure the result
-        try:
-            self._follow(search.launch(problem, given, search.accelerated_als, job))
-        except Stopped as stop:
-            self.stop_reason = stop.args[0]
-        self.scanner.limit += 1
-        if self.stop_reason != "interrupted":
-            self.error = math.sqrt(problem.residual(self.factors) / problem.norm2)
-            self.history, self.times = self.history or [self.error], self.times or [job.monitor.elapsed()]
-
-    def _follow(self, run: Run, skip: int = 0) -> None:
-        """Advance a run, keeping each step, since a pass may be cut short."""
-        run.advance(skip)
-        while not run.stop_reason:
-            steps = len(run.history)
-            if len(run.advance(1).history) > steps:
-                self.factors, self.error = [factor.copy() for factor in run.factors], run.error
-                self.history.append(run.error)
-                self.times.append(run.times[-1])
-        self.stop_reason = run.stop_reason
+    def _by_rows(self) -> Solver:
+        """Each row's own equations, at a pass for each mode and one to measure."""
+        scanner, request = self._scanner, self._request
+        readers = plan(scanner.source, request, scanner.resources, by_rows=True).blocks.readers
+        problem = StreamedProblem(scanner, self.problem.survey, readers)
+        least_gain, before = 2 * policy.PASS_TOL if request.tol is None else 0.0, math.inf
+        with contextlib.closing(solving.alternating(problem, Start(self._best.factors, cold=False), request)) as sweeps:
+            for step in sweeps:
+                factors = [factor.copy() for factor in step.factors]  # a later pass may be cut short
+                prior = step.prior and step.prior._replace(variances=[mode.copy() for mode in step.prior.variances])
+                error = math.sqrt(problem.residual(factors) / problem.norm2)
+                yield step._replace(factors=factors, error=error, measured=True, prior=prior)
+                if 0 <= before - step.objective < least_gain * step.objective:
+                    break
+                before = step.objective
+        return "converged"

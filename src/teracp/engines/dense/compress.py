@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.algebra import Factors
-from ...core.seams import Consumer, Problem, Result
+from ...core.algebra import Factors, leading_vectors
+from ...core.seams import Consumer, Problem, Result, Survey
 from ...machine.arrays import beside, host, inverse
-from ...solvers.driver import Job
-from ...strategies.starts import SUBSPACE, leading_vectors
-from .engine import ALL_ROWS, DenseProblem, Stored
+from ...machine.threads import Threads
+from .engine import ALL_ROWS, UNSURVEYED, DenseProblem, Stored
+from .gaps import GapsProblem
 from .products import Products, around
 
 FLOAT64 = np.dtype(np.float64)
+LARGE = 1 << 22  # entries above which a second round of subspace iteration costs more than it gains
+
+#: A mode's own stream of random numbers.
+Randomness = Callable[[int], np.random.Generator]
 
 
 @dataclass
@@ -50,12 +54,18 @@ def core_shape(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
     return tuple(min(n, rank + max(5, rank // 2), math.prod(shape) // n) for n in shape)
 
 
-def working_bytes(problem: DenseProblem, sizes: Sequence[int]) -> float:
+def working_bytes(shape: Sequence[int], itemsize: int, sizes: Sequence[int]) -> int:
     """What ``compress`` takes: twice its first product, which is the largest."""
-    return 2 * problem.stored.data.nbytes * min(size / length for size, length in zip(sizes, problem.shape))
+    return 2 * itemsize * min(math.prod(shape) // length * size for size, length in zip(sizes, shape))
 
 
-def compress(problem: DenseProblem, sizes: Sequence[int], job: Job) -> Tucker:
+def _basis(
+    covariance: Callable[[np.ndarray], np.ndarray], length: int, size: int, entries: int, rng: np.random.Generator
+) -> np.ndarray:
+    return leading_vectors(covariance, length, size, rng, rounds=1 if entries > LARGE else 2)
+
+
+def compress(problem: DenseProblem, sizes: Sequence[int], rng: Randomness) -> Tucker:
     """Sequentially truncated HOSVD, the mode that shrinks most first. The result is on the host."""
     data, modes, unit = problem.stored.data, list(problem.stored.modes), 1 / problem.scale
     products, bases = problem.products, list[np.ndarray | None]([None] * len(modes))
@@ -63,13 +73,22 @@ def compress(problem: DenseProblem, sizes: Sequence[int], job: Job) -> Tucker:
         if sizes[mode] < problem.shape[mode]:
             axis = modes.index(mode)
             covariance = functools.partial(products.covariance, around(data, axis, axis), unit=unit)
-            rounds = 1 if data.size > 1 << 22 else 2
-            bases[mode] = basis = leading_vectors(
-                covariance, data.shape[axis], sizes[mode], job.rng(SUBSPACE, mode), rounds
-            )
+            bases[mode] = basis = _basis(covariance, data.shape[axis], sizes[mode], data.size, rng(mode))
             data, unit = multiply_axis(data, axis, basis * unit, products), 1.0
             modes.insert(0, modes.pop(axis))
     return Tucker(np.multiply(host(data).transpose(inverse(modes)), unit, dtype=FLOAT64, order="C"), bases)
+
+
+def compress_filled(problem: GapsProblem, guess: Factors, sizes: Sequence[int], rng: Randomness) -> Tucker:
+    """The same with the model ``guess`` in the gaps. The last mode in storage shrinks as they are filled."""
+    stored, filled = problem.stored, problem.filled(guess)
+    mode = stored.modes[-1]
+    length, size = problem.shape[mode], sizes[mode]
+    basis = _basis(filled.covariance, length, size, problem.entries, rng(mode)) if size < length else np.eye(length)
+    shrunk = filled.times(basis).reshape(*stored.data.shape[:-1], size).transpose(inverse(stored.modes))
+    rest = DenseProblem(Stored(shrunk, problem.dtype), 1, problem.products, survey=UNSURVEYED)
+    tucker = compress(rest, sizes, rng)
+    return Tucker(tucker.core, [basis if other == mode else own for other, own in enumerate(tucker.bases)])
 
 
 def project(stored: Stored, matrices: Sequence[np.ndarray], products: Products) -> np.ndarray:
@@ -82,21 +101,25 @@ def project(stored: Stored, matrices: Sequence[np.ndarray], products: Products) 
     return data.transpose(inverse(modes))
 
 
-def core_problem(core: np.ndarray, rank: int, job: Job) -> DenseProblem:
-    return DenseProblem(Stored(core, FLOAT64), rank, Products(job.threads))
+def core_problem(core: np.ndarray, rank: int, threads: Threads) -> DenseProblem:
+    return DenseProblem(Stored(core, FLOAT64), rank, Products(threads))
 
 
 class CompressedProblem(Problem):
     """The compressed copy with factors of full length, so that constraints on their rows keep their meaning."""
 
-    def __init__(self, tucker: Tucker, rank: int, job: Job) -> None:
-        self.tucker, self.core = tucker, core_problem(tucker.core, rank, job)
+    def __init__(self, tucker: Tucker, rank: int, scale: float, threads: Threads) -> None:
+        self.tucker, self.core = tucker, core_problem(tucker.core, rank, threads)
         self.shape = tuple(n if basis is None else len(basis) for n, basis in zip(tucker.core.shape, tucker.bases))
         self.name, self.dtype, self.order = "compressed core", FLOAT64, self.core.order
-        self.entries, self.norm2 = self.core.entries, self.core.norm2
+        self.entries, self.survey = self.core.entries, Survey(self.core.norm2, scale)
 
     def engine(self, factors: Factors) -> _CompressedEngine:
         return _CompressedEngine(self, factors)
+
+    def covariance(self, mode: int) -> Callable[[np.ndarray], np.ndarray]:
+        inside = self.core.covariance(mode)
+        return lambda basis: self.tucker.lift(mode, inside(self.tucker.project(mode, basis)))
 
     def residual(self, factors: Factors) -> float:
         inside = [self.tucker.project(mode, factor) for mode, factor in enumerate(factors)]

@@ -8,16 +8,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...core.algebra import Factors, khatri_rao, safe_scale
-from ...core.seams import Consumer, Problem, Result
-from ...machine.arrays import as_floats, inverse, namespace, on_card, storage_order
+from ...core.algebra import Factors, khatri_rao
+from ...core.seams import Consumer, Problem, Result, Survey
+from ...machine.arrays import inverse, namespace, on_card, storage_order
 from ...machine.threads import shares, spans
-from ..masked import MaskedProblem, pair_count
 from ..tree import Node, Traversal
 from .plan import plan
 from .products import Products, around, piece
+from .residual import Residual
 
 ALL_ROWS = slice(None)
+UNSURVEYED = Survey(math.nan)  #: for data of which only products are wanted
 
 
 class Stored:
@@ -32,6 +33,9 @@ class Stored:
 
     def by_axis(self, per_mode: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [per_mode[mode] for mode in self.modes]
+
+    def by_mode(self, per_axis: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [per_axis[axis] for axis in inverse(self.modes)]
 
     def array(self) -> np.ndarray:
         return self.data.transpose(inverse(self.modes))
@@ -50,15 +54,14 @@ class DenseProblem(Problem):
         products: Products,
         room: int = 1 << 62,
         textbook: bool = False,
-        norm2: float | None = None,
-        scale: float = 1.0,
+        survey: Survey | None = None,
         rotate: bool = True,
     ) -> None:
-        self.stored, self.products, self.scale = stored, products, scale
+        self.stored, self.products = stored, products
         data, self.axis_of = stored.data, inverse(stored.modes)
         self.shape, self.entries = stored.array().shape, data.size
         self.dtype = data.dtype if data.dtype.kind == "f" else np.dtype(np.float64)
-        self.norm2 = products.square_sum(data) if norm2 is None else norm2
+        self.survey = survey or Survey(products.square_sum(data))
         self.plan = plan(data.shape, rank, self.axis_of if textbook else None, room // self.dtype.itemsize, rotate)
         self.order = [stored.modes[axis] for axis in self.plan.order]
         self.name = str(self.plan)
@@ -68,8 +71,8 @@ class DenseProblem(Problem):
             self, [namespace(self.stored.data).array(factor, self.dtype, order="C") for factor in factors]
         )
 
-    def residual(self, factors: Factors, known: np.ndarray | None = None) -> float:
-        return self.products.residual(self.stored.data, self.stored.by_axis(factors), 1 / self.scale, known)
+    def residual(self, factors: Factors) -> float:
+        return Residual(self.stored.data, self.stored.by_axis(factors), self.products, 1 / self.scale).error2()
 
     def covariance(self, mode: int) -> Callable[[np.ndarray], np.ndarray]:
         view = around(self.stored.data, self.axis_of[mode], self.axis_of[mode])
@@ -125,42 +128,3 @@ class DenseEngine:
         if value.size < 4 * piece(value) or threads.count == 1:
             return share(slice(None))
         return np.concatenate(threads.map(share, shares(len(value), min(threads.count, len(value)))))
-
-
-def extremes(data: np.ndarray) -> tuple[float, bool]:
-    """The largest magnitude, and whether any cell is NaN. Infinity is refused."""
-    flat, peak, missing = data.reshape(-1), 0.0, False
-    for part in spans(flat.size, piece(flat)):
-        sizes = np.abs(flat[part])
-        if (unknown := np.isnan(sizes)).any():
-            missing, sizes = True, np.where(unknown, 0, sizes)
-        peak = max(peak, float(sizes.max()))
-    if peak == math.inf:
-        raise ValueError("the tensor holds infinity: make such cells NaN to leave them out of the fit")
-    return peak, missing
-
-
-def prepare(
-    array: np.ndarray, dtype: np.dtype, rank: int, products: Products, room: int, textbook: bool, owned: bool
-) -> Problem:
-    """Read the data once for its norm. NaN and masked cells are missing. An ``owned`` array may be changed."""
-    stored = Stored(as_floats(array, dtype), dtype)
-    norm2 = products.square_sum(stored.data)
-    if 0 < norm2 < math.inf and safe_scale(math.sqrt(norm2), dtype) == 1:
-        return DenseProblem(stored, rank, products, room, textbook, norm2)
-    peak, missing = extremes(stored.data)
-    scale = safe_scale(peak, dtype)
-    if missing:
-        pattern = Stored((stored.data == stored.data).transpose(inverse(stored.modes)), np.dtype(bool))
-        if not owned and np.may_share_memory(stored.data, array):
-            stored.data = stored.data.copy()
-        flat, known = stored.data.reshape(-1), pattern.data.reshape(-1)
-        for part in spans(flat.size, piece(flat)):
-            np.copyto(flat[part], 0, where=~known[part])
-    pieces = (stored.data.reshape(-1)[part] / scale for part in spans(array.size, piece(array)))
-    values = DenseProblem(stored, rank, products, room, textbook, sum(map(products.square_sum, pieces)), scale)
-    if not missing:
-        return values
-    room = min(room, max(stored.data.nbytes // 5, 1 << 23))
-    counts = DenseProblem(pattern, pair_count(rank), products, room, textbook, float(np.count_nonzero(pattern.data)))
-    return MaskedProblem(values, counts, lambda factors: values.residual(factors, pattern.data))

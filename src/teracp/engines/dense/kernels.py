@@ -17,7 +17,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ...machine.simd import I32, emit_pointer, emit_prefetch, emit_splat, kernel, load, register_bytes, splat, store
+from ...machine.simd import (
+    I32,
+    emit_pointer,
+    emit_prefetch,
+    emit_splat,
+    kernel,
+    load,
+    positive_part,
+    register_bytes,
+    splat,
+    store,
+)
 
 REGISTER = register_bytes()
 ROWS = 8 if REGISTER == 64 else 6  # of a tile: with two vectors in each, they fill most registers
@@ -31,7 +42,7 @@ def _masked(builder: Any, verb: str, kind: Any, result: Any, *args: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def _tile(
+def tile(
     _: Any, a: Any, a_at: Any, b: Any, b_at: Any, c: Any, c_at: Any, strides: Any, sizes: Any, width: Any, stream_a: Any
 ) -> Any:
     """``C[:m, :n] (+)= A[:m, :depth] @ B[:depth, :n]``, for m <= ROWS and n <= width.
@@ -119,7 +130,7 @@ def across(width: int) -> Callable[..., None]:
                         for r in range(0, rank, ROWS):
                             sizes = (rank - r, min(j1 - j, width), min(16, k1 - k), k - k0)
                             source, target = (i * length + k) * inner + j, (r * outer + i) * inner + j
-                            _tile(w, k * rank + r, x, source, out, target, strides, sizes, width, 0)
+                            tile(w, k * rank + r, x, source, out, target, strides, sizes, width, 0)
 
     return contract_across
 
@@ -139,7 +150,7 @@ def along(width: int) -> Callable[..., None]:
                 for i in range(0, rows, ROWS):
                     for r in range(0, rank, width):
                         sizes = (rows - i, rank - r, min(1024, k1 - k), k - k0)
-                        _tile(x, (band + i) * length + k, w, k * rank + r, sums, i * rank + r, strides, sizes, width, 1)
+                        tile(x, (band + i) * length + k, w, k * rank + r, sums, i * rank + r, strides, sizes, width, 1)
             for r in range(rank):
                 for i in range(rows):
                     out[np.uint64(r * outer + band + i)] = sums[np.uint64(i * rank + r)]
@@ -148,8 +159,11 @@ def along(width: int) -> Callable[..., None]:
 
 
 @functools.cache
-def subtract(width: int, keep: bool) -> Callable[..., float]:
-    """The squared norm of ``x * unit - left @ right``. With ``keep``, the difference goes to ``out``."""
+def subtract(width: int, keep: bool, gaps: bool) -> Callable[..., float]:
+    """The squared norm of ``x * unit - left @ right``. With ``keep``, the difference goes to ``out``.
+
+    With ``gaps``, it is zero where x is NaN.
+    """
 
     @kernel
     def subtract_model(
@@ -163,19 +177,23 @@ def subtract(width: int, keep: bool) -> Callable[..., float]:
             for band in range(0, columns, 64 * width):  # a short sum stays accurate in float32
                 squares = splat(x, 0, width)
                 for j in range(band, min(band + 64 * width, columns), width):
-                    _tile(
+                    tile(
                         left, i * rank, right, j, model, 0, strides, (used, min(columns - j, width), rank, 0), width, 2
                     )
                     for row in range(used):
                         at = (i + row) * columns + j
                         if j + width <= columns:
                             difference = load(x, at, width) * units - load(model, row * width, width)
+                            if gaps:  # NaN has no positive part
+                                difference = positive_part(difference) - positive_part(splat(x, 0, width) - difference)
                             squares += difference * difference
                             if keep:
                                 store(out, at, difference)
                             continue
                         for lane in range(columns - j):
                             single = x[at + lane] * unit - model[row * width + lane]
+                            if gaps and single != single:
+                                single = 0.0
                             total += single * single
                             if keep:
                                 out[at + lane] = single
@@ -185,3 +203,19 @@ def subtract(width: int, keep: bool) -> Callable[..., float]:
         return total
 
     return subtract_model
+
+
+@kernel
+def tally(x: np.ndarray, by_row: np.ndarray, by_column: np.ndarray) -> None:
+    """For a matrix with NaN: count each row's numbers, and add up each column's count, sum and sum of squares."""
+    counts, sums, squares = by_column[0], by_column[1], by_column[2]
+    for i in range(len(by_row)):
+        row, count = x[i * len(counts) :], 0
+        for j in range(len(counts)):
+            known = row[j] == row[j]
+            value = np.float64(row[j]) if known else 0.0
+            count += known
+            counts[j] += known
+            sums[j] += value
+            squares[j] += value * value
+        by_row[i] = count

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...core.algebra import khatri_rao
 from ...machine.arrays import beside, host, namespace, on_card, scratch
 from ...machine.threads import SERIAL, Threads, shares, spans
 
@@ -28,7 +27,7 @@ def around(array: np.ndarray, first: int, last: int) -> np.ndarray:
     return array.reshape(math.prod(array.shape[:first]), math.prod(array.shape[first : last + 1]), -1)
 
 
-def _boxes(outer: int, inner: int, positions: int) -> list[tuple[slice, slice]]:
+def boxes_of(outer: int, inner: int, positions: int) -> list[tuple[slice, slice]]:
     """Cut an outer x inner grid into boxes of about ``positions``."""
     if positions >= inner:
         return [(rows, slice(0, inner)) for rows in spans(outer, positions // inner)]
@@ -46,7 +45,7 @@ class Products:
     def for_array(cls, x: np.ndarray, threads: Threads) -> Products:
         return cls() if on_card(x) else cls(threads, x.size >= COMPILED_ENTRIES)
 
-    def _ways(self, work: int) -> int:
+    def ways(self, work: int) -> int:
         return max(1, min(work // PARALLEL_WORK, self.threads.count))
 
     def contract(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -56,12 +55,12 @@ class Products:
             return _at_once(x, w)  # cuBLAS shares the work out by itself, and a small tensor needs no sharing
         if on_card(x):
             whole = namespace(x).empty((rank, outer, inner), w.dtype)
-            for rows, columns in _boxes(outer, inner, max(piece(x) // 4 // length, 1)):
+            for rows, columns in boxes_of(outer, inner, max(piece(x) // 4 // length, 1)):
                 whole[:, rows, columns] = _at_once(x[rows, :, columns].astype(w.dtype), w)
             return whole
         compiled = self.compiled and rank <= COMPILED_RANK and x.dtype == w.dtype and (inner == 1 or inner >= 8)
         multiply = _by_kernel(x, w) if compiled else _by_blas(x, w)
-        ways, least = self._ways(x.size * max(rank, 4)), 64 if inner == 1 else 512
+        ways, least = self.ways(x.size * max(rank, 4)), 64 if inner == 1 else 512
         if outer * inner < least * ways and length > 16 * ways > 16:  # a small result: share out the sum
 
             def partial(part: slice) -> np.ndarray:
@@ -73,7 +72,7 @@ class Products:
         out = np.empty((rank, outer, inner), w.dtype)
         count = ways * min(4, max(1, x.size // (ways * 4 * piece(x)))) if ways > 1 else 1
         positions = -(-outer * inner // count) if x.dtype == w.dtype else piece(x) // length
-        boxes = _boxes(outer, inner, max(positions, least))
+        boxes = boxes_of(outer, inner, max(positions, least))
         self.threads.map(lambda box: multiply(box[0], slice(0, length), box[1], out), boxes)
         return out
 
@@ -89,8 +88,8 @@ class Products:
                 total += (weighted @ fibers * unit) @ fibers.T
             return host(total)
 
-        boxes = _boxes(outer, inner, max(piece(x) // length, 64))
-        ways = self._ways(x.size * len(weighted))
+        boxes = boxes_of(outer, inner, max(piece(x) // length, 64))
+        ways = self.ways(x.size * len(weighted))
         return np.sum(self.threads.map(share, [boxes[part] for part in shares(len(boxes), ways)]), axis=0).T
 
     def square_sum(self, x: np.ndarray) -> float:
@@ -105,37 +104,38 @@ class Products:
             with np.errstate(all="ignore"):
                 return float(_squares(rows) + np.square(rest).sum(dtype=np.float64))
 
-        return sum(self.threads.map(share, [flat[part] for part in shares(x.size, self._ways(4 * x.size))]))
+        return sum(self.threads.map(share, [flat[part] for part in shares(x.size, self.ways(4 * x.size))]))
 
-    def residual(
-        self,
-        x: np.ndarray,
-        factors: Sequence[np.ndarray],
-        unit: float = 1.0,
-        known: np.ndarray | None = None,
-        out: np.ndarray | None = None,
+    def subtract(
+        self, x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, gaps: bool, out: np.ndarray | None
     ) -> float:
-        """The squared norm of ``x * unit - model`` over the ``known`` cells. ``out`` gets the difference."""
-        rank, size = factors[0].shape[1], x.size
-        cut = min(range(1, x.ndim), key=lambda cut: math.prod(x.shape[:cut]) + math.prod(x.shape[cut:]) * 1.01)
-        xp, factors = namespace(x), [beside(factor, x).astype(x.dtype, copy=False) for factor in factors]
-        *heads, last = factors[:cut]
-        head = khatri_rao(heads) if heads else xp.ones((1, rank), x.dtype)
-        right = xp.ascontiguousarray(khatri_rao(factors[cut:]).T)
-        matrix = x.reshape(-1, right.shape[1])
-        compiled = self.compiled and known is None
+        """The squared norm of ``x * unit - left @ right``, on one thread. ``out`` gets the difference.
 
-        def share(box: tuple[slice, slice]) -> float:
-            left = khatri_rao([head[box[0]], last[box[1]]])
-            first = box[0].start * len(last) + box[1].start
-            rows = slice(first, first + len(left))
-            mask, target = (None if array is None else array.reshape(matrix.shape)[rows] for array in (known, out))
-            if compiled:
-                return _subtract_by_kernel(matrix[rows], left, right, unit, target)
-            return _subtract_by_blas(matrix[rows], left, right, unit, mask, target)
+        With ``gaps``, that is zero where x is NaN.
+        """
+        return (_subtract_by_kernel if self.compiled else _subtract_by_blas)(x, left, right, unit, gaps, out)
 
-        rows = min(-(-len(matrix) // self._ways(size * (rank + 4))), max(scratch(x) // (8 * rank), 1))
-        return sum(self.threads.map(share, _boxes(len(head), len(last), rows)))
+    def tally(self, x: np.ndarray, by_row: np.ndarray, by_column: np.ndarray) -> None:
+        """For a matrix with NaN: count each row's numbers, and add up each column's count, sum and sum of squares."""
+        if self.compiled:
+            from . import kernels
+
+            return kernels.tally(_frozen(x), by_row, by_column)
+        known = (x == x).astype(x.dtype)
+        values = without_nan(x.astype(np.float64))
+        by_row[...] = known.sum(axis=1, dtype=np.float64)
+        by_column[0] += known.sum(axis=0, dtype=np.float64)
+        by_column[1] += values.sum(axis=0)
+        by_column[2] += np.square(values, out=values).sum(axis=0)
+
+
+def without_nan(x: np.ndarray) -> np.ndarray:
+    """Zeros in the place of NaN, in ``x`` itself. Unlike a mask, this takes no branch for each entry."""
+    zeros = namespace(x).zeros(x.shape[-1], x.dtype)
+    positive = np.fmax(x, zeros)
+    np.fmin(x, zeros, out=x)
+    x += positive
+    return x
 
 
 def _at_once(x: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -156,28 +156,30 @@ def _squares(rows: np.ndarray) -> Any:
 
 
 def _subtract_by_kernel(
-    x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, out: np.ndarray | None
+    x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, gaps: bool, out: np.ndarray | None
 ) -> float:
     from . import kernels
 
-    subtract = kernels.subtract(kernels.tile_width(x.dtype), out is not None)
+    subtract = kernels.subtract(kernels.tile_width(x.dtype), out is not None, gaps)
     target = np.empty(0, x.dtype) if out is None else out.ravel()
     return subtract(_frozen(x), left.ravel(), right.ravel(), target, len(right), unit)
 
 
 def _subtract_by_blas(
-    x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, known: np.ndarray | None, out: np.ndarray | None
+    x: np.ndarray, left: np.ndarray, right: np.ndarray, unit: float, gaps: bool, out: np.ndarray | None
 ) -> float:
     total = 0.0
     for columns in spans(x.shape[1], piece(x) // 32):
         for rows in spans(len(x), piece(x) // 2 // (columns.stop - columns.start)):
-            difference = left[rows] @ right[:, columns]
-            np.subtract(x[rows, columns] if unit == 1 else x[rows, columns] * unit, difference, out=difference)
-            if known is not None:
-                difference *= known[rows, columns]
-            if out is not None:
+            model = left[rows] @ right[:, columns]
+            difference = model if out is None or len(right.T) > model.shape[1] else out[rows]
+            np.subtract(x[rows, columns] if unit == 1 else x[rows, columns] * unit, model, out=difference)
+            squares = _squares(difference)
+            if gaps and (on_card(x) or np.isnan(squares)):
+                squares = _squares(without_nan(difference))
+            if out is not None and difference is model:
                 out[rows, columns] = difference
-            total += _squares(difference)
+            total += squares
     return float(total)
 
 

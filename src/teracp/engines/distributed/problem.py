@@ -15,6 +15,17 @@ from .layout import MPILayout
 from .scatter import Exchange, Share
 
 
+def fold(layout: MPILayout, exchange: Exchange, partial: np.ndarray) -> np.ndarray:
+    """Send the partial sums of borrowed rows to their owners, and return the owned rows' totals."""
+    outgoing = partial[len(exchange.owned) :][: exchange.borrowed.sum()]
+    received = layout.exchange(outgoing, exchange.borrowed, exchange.lent)
+    ends, lent_rows = exchange.lent.cumsum(), beside(exchange.lent_rows, partial)
+    for user in np.flatnonzero(exchange.lent):
+        part = slice(ends[user] - exchange.lent[user], ends[user])
+        partial[lent_rows[part]] += received[part]
+    return partial[: len(exchange.owned)]
+
+
 class DistributedProblem(Problem):
     """Solvers see the rows that this process owns."""
 
@@ -23,7 +34,8 @@ class DistributedProblem(Problem):
     def __init__(self, local: ListedProblem, share: Share) -> None:
         self.local, self.exchanges, self.layout = local, share.exchanges, share.layout
         self.shape, self.entries, self.dtype, self.order = share.axes.kept, share.nnz, local.dtype, local.order
-        self.norm2, self.name = self.layout.sum(float(local.norm2)), f"{local.name}, on {self.layout.size} processes"
+        self.survey = local.survey._replace(norm2=self.layout.sum(local.norm2))
+        self.name = f"{local.name}, on {self.layout.size} processes"
         self.sent = np.zeros(len(self.shape), np.int64)  #: bytes, in each mode's last fold
 
     def engine(self, factors: Factors) -> _Engine:
@@ -38,15 +50,12 @@ class DistributedProblem(Problem):
         rows[len(exchange.owned) :][: len(received)] = received
 
     def fold(self, mode: int, partial: np.ndarray) -> np.ndarray:
-        """Send the partial sums of borrowed rows to their owners, and return the owned rows' totals."""
         exchange = self.exchanges[mode]
-        outgoing = partial[len(exchange.owned) :][: exchange.borrowed.sum()]
-        received, self.sent[mode] = self.layout.exchange(outgoing, exchange.borrowed, exchange.lent), outgoing.nbytes
-        ends, lent_rows = exchange.lent.cumsum(), beside(exchange.lent_rows, partial)
-        for user in np.flatnonzero(exchange.lent):
-            part = slice(ends[user] - exchange.lent[user], ends[user])
-            partial[lent_rows[part]] += received[part]
-        return partial[: len(exchange.owned)]
+        self.sent[mode] = exchange.borrowed.sum() * partial.shape[1] * partial.itemsize
+        return fold(self.layout, exchange, partial)
+
+    def slice_squares(self, mode: int) -> np.ndarray:
+        return fold(self.layout, self.exchanges[mode], self.local.slice_squares(mode))
 
     def with_room(self, factors: Sequence[np.ndarray]) -> Factors:
         return [

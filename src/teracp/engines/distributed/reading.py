@@ -10,7 +10,7 @@ import numpy as np
 from ...core.tensor import SparseTensor
 from ...io import binary, tns
 from ...io.compressed import ending, reading
-from ...io.load import FORMATS, load
+from ...io.load import DENSE_ONLY, FORMATS, load
 from ...io.numbers import NumberText
 from .layout import MPILayout
 
@@ -26,7 +26,7 @@ def load_share(path: Path, layout: MPILayout, options: dict[str, Any]) -> Any:
             if (header := tns.read_header(text)).kind == "sptensor":
                 text.keep_share(layout.rank, layout.size)
                 return tns.read_sparse(text, header, layout, **options)
-    if module == "arrays":
+    if module in DENSE_ONLY:
         return load(path, **options)
     # A table's labels need all its rows, so the first process reads it.
     whole = load(path, **options) if layout.rank == 0 else None

@@ -14,13 +14,14 @@ import numpy as np
 from ...core.algebra import Factors
 from ...core.seams import Consumer, Result
 from ...core.sorting import index_dtype
-from ...machine import arrays, memory
+from ...machine import arrays
 from ..sparse.cells import Cells
 from ..sparse.plan import Modes
 from ..sparse.problem import ListedProblem
 from .card import Card
 from .kernels import sum_runs
 
+SCHEME = "coo, a sorted copy per mode"
 CHUNK = 128  # entries that a thread adds up
 SORTING_BYTES = 48  # per entry, while a copy is made
 
@@ -74,23 +75,20 @@ def needed(cells: Cells, rank: int, card: Card) -> int:
 
 
 class CardProblem(ListedProblem):
-    """``budget`` is in bytes of the card's memory."""
-
-    def __init__(self, cells: Cells, rank: int, dtype: np.dtype, order: Modes, budget: int, card: Card) -> None:
-        super().__init__(cells, dtype, order, card.xp)
-        self.name, key = "coo, a sorted copy per mode", card.number
+    def __init__(self, cells: Cells, dtype: np.dtype, order: Modes, card: Card, scale: float = 1.0) -> None:
+        super().__init__(cells, dtype, order, scale, card.xp)
+        self.name, key = SCHEME, card.number
         *self.bases, self.result = itertools.accumulate(cells.shape, initial=0)
-        self.height, self.memory = _height(cells), needed(cells, rank, card)
-        memory.require(self.memory, budget, "a sparse fit on the GPU")
+        self.height = _height(cells)
         if key not in cells.built:
             cells.built.clear()
-            cells.built[key] = self._sorted_copies()
+            cells.built[key] = self._sorted_copies(card)
         self.levels: list[list[Level]] = cells.built[key]
 
-    def _sorted_copies(self) -> list[list[Level]]:
+    def _sorted_copies(self, card: Card) -> list[list[Level]]:
         xp, cells, kind = self.xp, self.cells, index_dtype(self.height)
-        columns = [xp.asarray(column, kind) for column in cells.coords.T]
-        values, copies = xp.asarray(cells.values, cells.copy_dtype), []
+        columns = [card.put(np.asarray(column, kind)) for column in cells.coords.T]
+        values, copies = card.put(np.asarray(cells.values, cells.copy_dtype)), []
         for mode, length in enumerate(self.shape):
             order = xp.argsort(columns[mode], kind="stable")
             starts = arrays.host(xp.searchsorted(columns[mode][order], xp.arange(length + 1, dtype=kind)))

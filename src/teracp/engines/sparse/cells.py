@@ -12,7 +12,7 @@ import numpy as np
 from ...core.axes import Axes
 from ...core.sealed import seal
 from ...core.seams import Layout
-from ...core.sorting import STEP, index_dtype
+from ...core.sorting import STEP, index_dtype, run_heads
 from ...core.tensor import SparseTensor
 from ...machine.threads import Threads, shares, spans
 
@@ -35,6 +35,11 @@ class RowFormat(NamedTuple):
         lines = -(-rank // line)
         tiles = -(-lines // 13)  # a sum and a term of that many lines fit in the registers of AVX-512
         return cls(-(-lines // tiles) * line, tiles, dtype)
+
+    @classmethod
+    def of_moments(cls, rank: int, uncertain: bool) -> RowFormat:
+        """In whole cache lines of float64, with room for the second moments if the entries are ``uncertain``."""
+        return cls.of(max(2 * rank if uncertain else rank, 8), np.dtype(np.float64))
 
     @property
     def stride(self) -> int:
@@ -107,6 +112,16 @@ class Cells:
         return math.ceil(len(lowest) * np.count_nonzero(lowest < 1) / lowest.sum())
 
 
+def slice_sums(cells: Cells, mode: int, power: int, scale: float = 1.0) -> np.ndarray:
+    """The sum over each slice of a power of the listed values over ``scale``. With 0, that counts them."""
+    length = cells.shape[mode]
+    sums = np.zeros(length)
+    for part in spans(len(cells), max(STEP, length)):
+        weights = np.divide(cells.values[part], scale, dtype=np.float64) ** power if power else None
+        sums += np.bincount(cells.coords[part, mode], weights, length)
+    return sums
+
+
 def rows_in_use(tensor: SparseTensor) -> tuple[Cells, Axes]:
     """The tensor's cells, with modes of raw ids renumbered, and the axes that a model of them has."""
     tensor.check_file()
@@ -121,20 +136,34 @@ def renumbered(tensor: SparseTensor, layout: Layout) -> tuple[np.ndarray, Axes]:
     axes, columns, labels = tensor.axes, list(tensor.coords.T), list(tensor.labels)
     for mode, length in enumerate(tensor.shape):
         if length > RAW_IDS and labels[mode] is None:
-            ids = np.unique(np.concatenate(layout.each(_in_use(columns[mode], length))))
+            ids = _distinct(np.concatenate(layout.each(_in_use(columns[mode], length))))
             if 4 * len(ids) <= length:
                 columns[mode] = np.searchsorted(ids, columns[mode])
                 labels[mode] = (ids if len(ids) else np.zeros(1)).astype(np.int64) + axes.base
-    kept = Axes(axes.shape, axes.names, tuple(labels), axes.base)
+    kept = Axes(axes.shape, axes.names, tuple(labels), axes.base, axes.readings)
     if kept.kept == tensor.shape:
         return tensor.coords, kept
     coords = np.stack(columns, axis=1, dtype=index_dtype(max(kept.kept)), casting="unsafe")
     return seal(coords), kept
 
 
+def renumbering_bytes(tensor: SparseTensor) -> int:
+    """What ``rows_in_use`` takes at most: each long mode's ids and new numbers, and the new coordinates."""
+    long = sum(length > RAW_IDS and labels is None for length, labels in zip(tensor.shape, tensor.labels))
+    if not long or "cells" in tensor.prepared:
+        return 0
+    return tensor.nnz * (16 * long + 4 * tensor.ndim + 24)
+
+
+def _distinct(ids: np.ndarray) -> np.ndarray:
+    """As ``numpy.unique``, whose hash table takes several times the memory."""
+    ids = np.sort(ids)
+    return ids[run_heads([ids])]
+
+
 def _in_use(column: np.ndarray, length: int) -> np.ndarray:
     if length > 8 * len(column):
-        return np.unique(column)
+        return _distinct(column)
     used = np.zeros(length, bool)
     for part in spans(len(column), STEP):
         used[column[part]] = True

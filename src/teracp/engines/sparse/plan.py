@@ -81,11 +81,21 @@ def candidates(cells: Cells, row: RowFormat, scheme: str, order: Modes, threads:
     return plans
 
 
-def plan(cells: Cells, row: RowFormat, scheme: str, order: Modes, budget: int, threads: Threads) -> SparsePlan:
-    """The cheapest plan that fits."""
+def plan(
+    cells: Cells, row: RowFormat, scheme: str, order: Modes, budget: int, threads: Threads, reserved: int = 0
+) -> SparsePlan:
+    """The cheapest plan that fits in ``budget``, beside ``reserved`` bytes."""
+    purpose = f"a sparse fit with {sum(cells.shape):,} factor rows"
+    if scheme in ("auto", "coo"):  # no plan takes less, and this one needs no statistics
+        memory.require(reserved + _Planner(cells, row, threads).coo().memory, budget, purpose)
     plans = candidates(cells, row, scheme, order, threads)
-    memory.require(min(plan.memory for plan in plans), budget, f"a sparse fit with {sum(cells.shape):,} factor rows")
-    return min((plan for plan in plans if plan.memory <= budget), key=lambda plan: plan.cost)
+    memory.require(reserved + min(plan.memory for plan in plans), budget, purpose)
+    return min((plan for plan in plans if reserved + plan.memory <= budget), key=lambda plan: plan.cost)
+
+
+def flat_plan(cells: Cells, row: RowFormat, order: Modes, threads: Threads) -> SparsePlan:
+    """The tree in which every mode has its own sorted copy."""
+    return _Planner(cells, row, threads).tree(flat(order))
 
 
 class _Trees:

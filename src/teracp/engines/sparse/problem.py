@@ -9,27 +9,44 @@ from typing import Any
 import numpy as np
 
 from ...core.algebra import Factors, evaluate, gram, hadamard, inner
-from ...core.seams import Engine, Problem
+from ...core.seams import Engine, Problem, Survey
 from ...core.sorting import STEP, group
 from ...machine.arrays import beside, host, scratch
 from ...machine.threads import SERIAL, Threads, spans
 from . import csf, segments
-from .cells import Cells, RowFormat
-from .plan import Modes, plan
+from .cells import Cells, RowFormat, slice_sums
+from .plan import Modes, SparsePlan
 from .tree_engine import TreeEngine
 
 FLOAT64 = np.dtype(np.float64)
 
 
+def structure_of(cells: Cells, plan: SparsePlan, threads: Threads) -> Any:
+    """A plan's sorted copies. The cells keep the last ones for other ranks and starts."""
+    structure = cells.built.get(plan[:4])
+    if structure is None:
+        cells.built.clear()  # free the old before building the new
+        if plan.scheme == "csf":
+            structure = [csf.build(cells, modes, threads) for modes in plan.levels]
+        else:
+            structure = segments.build(cells, plan, threads)
+        cells.built[plan[:4]] = structure
+    return structure
+
+
 class ListedProblem(Problem):
     """What the CPU's and the GPU's sparse problems share. ``cells`` are already divided by ``scale``."""
 
-    memory: int  #: bytes that a fit adds
-
-    def __init__(self, cells: Cells, dtype: np.dtype, order: Modes, xp: Any, threads: Threads = SERIAL) -> None:
+    def __init__(
+        self, cells: Cells, dtype: np.dtype, order: Modes, scale: float, xp: Any, threads: Threads = SERIAL
+    ) -> None:
         self.cells, self.dtype, self.order, self.xp, self.threads = cells, dtype, order, xp, threads
         self.shape, self.entries = cells.shape, len(cells)
-        self.norm2 = float(sum(inner(cells.values[part], cells.values[part]) for part in spans(len(cells), STEP)))
+        norm2 = sum(inner(cells.values[part], cells.values[part]) for part in spans(len(cells), STEP))
+        self.survey = Survey(float(norm2), scale)
+
+    def slice_squares(self, mode: int) -> np.ndarray:
+        return slice_sums(self.cells, mode, 2)
 
     def engine(self, factors: Factors, dtype: np.dtype | None = None) -> Engine:
         raise NotImplementedError
@@ -68,24 +85,14 @@ class ListedProblem(Problem):
 
 
 class SparseProblem(ListedProblem):
-    """On the CPU. ``budget`` is in bytes."""
+    """On the CPU."""
 
     def __init__(
-        self, cells: Cells, rank: int, dtype: np.dtype, scheme: str, order: Modes, budget: int, threads: Threads
+        self, cells: Cells, plan: SparsePlan, dtype: np.dtype, order: Modes, threads: Threads, scale: float = 1.0
     ) -> None:
-        super().__init__(cells, dtype, order, np, threads)
-        self.plan = plan(cells, RowFormat.of(rank, dtype), scheme, order, budget, threads)
-        self.name, self.memory = str(self.plan), self.plan.memory
-        key = self.plan[:4]
-        structure = cells.built.get(key)
-        if structure is None:
-            cells.built.clear()  # free the old before building the new
-            if self.plan.scheme == "csf":
-                structure = [csf.build(cells, modes, threads) for modes in self.plan.levels]
-            else:
-                structure = segments.build(cells, self.plan, threads)
-            cells.built[key] = structure
-        self._structure: Any = structure
+        super().__init__(cells, dtype, order, scale, np, threads)
+        self.plan, self.name = plan, str(plan)
+        self._structure = structure_of(cells, plan, threads)
 
     def engine(self, factors: Factors, dtype: np.dtype | None = None) -> Engine:
         row = RowFormat.of(factors[0].shape[1], dtype or self.dtype)

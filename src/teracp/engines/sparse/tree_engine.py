@@ -67,8 +67,16 @@ class TreeEngine:
         self.factors = self._arena.factors
         self._stale = set(self._merged)
         self._traversal = Traversal([plan.tree] * len(factors))
-        self._block = max(CACHE_BYTES // row.size, 1024)
+        self._block, self._stride, self._columns = self._results()
         self._edges = {child.modes: self._bind(child.modes, depth) for _, child, depth in plan.tree.edges()}
+
+    def _results(self) -> tuple[int, int, int]:
+        """Of a leaf: the rows to hand out at once, the length of a row in memory, and the part of that to hand out."""
+        return max(CACHE_BYTES // self._row.size, 1024), self._row.stride, self._arena.rank
+
+    def _kernel(self, gathers: int, depth: int) -> Callable[..., None]:
+        row, unrolled = self._row, gathers if gathers <= kernels.UNROLLED else 0
+        return kernels.gather_sum(row.width, row.tiles > 1, unrolled, row.ahead((unrolled or 12) + bool(depth)))
 
     def _rows(self, modes: Modes) -> int:
         starts, _, indices, *_ = self._segments[modes]
@@ -76,9 +84,8 @@ class TreeEngine:
 
     def _bind(self, modes: Modes, depth: int) -> tuple[Callable[..., None], list[Task], set[Modes]]:
         """An edge's kernel with all but the task and the output filled in, its tasks, and its tables."""
-        row, segments, rows, groups = self._row, self._segments[modes], self._arena.rows, self._groups[modes]
-        unrolled = len(groups) if len(groups) <= kernels.UNROLLED else 0
-        kernel = kernels.gather_sum(row.width, row.tiles > 1, unrolled, row.ahead((unrolled or 12) + bool(depth)))
+        segments, rows, groups = self._segments[modes], self._arena.rows, self._groups[modes]
+        kernel = self._kernel(len(groups), depth)
         bases, parent = np.array([self._arena.base[group] for group in groups]), self._arena.base.get(depth)
         starts = np.arange(self._rows(modes) + 1) if segments.starts is None else segments.starts
         tasks = schedule(starts, self._block if len(modes) == 1 else len(starts), self._threads.count)
@@ -94,12 +101,12 @@ class TreeEngine:
 
     def equations(self, mode: int, consume: Consumer[Result]) -> list[Result]:
         self._traversal.descend(mode, self._fill_node)
-        length, rank = self.factors[mode].shape
+        length, columns = len(self.factors[mode]), self._columns
         if length > self._block:
-            return self._run((mode,), None, lambda rows, block: consume(rows, block[:, :rank], None))
-        whole = np.empty((length, self._row.stride), self._row.dtype)
+            return self._run((mode,), None, lambda rows, block: consume(rows, block[:, :columns], None))
+        whole = np.empty((length, self._stride), self._row.dtype)
         self._run((mode,), whole, None)
-        return [consume(slice(None), whole[:, :rank], None)]
+        return [consume(slice(None), whole[:, :columns], None)]
 
     def _fill_node(self, parent: Node, child: Node, _: None) -> None:
         self._run(child.modes, self._arena.region[self._depth[child.modes]], None)
@@ -116,7 +123,7 @@ class TreeEngine:
         def work(task: Task) -> Any:
             rows = slice(task.first, task.last)
             block = (
-                np.empty((task.last - task.first, row.stride), row.dtype) if out is None or task.piece else out[rows]
+                np.empty((task.last - task.first, self._stride), row.dtype) if out is None or task.piece else out[rows]
             )
             kernel(task, block)
             return block if task.piece or consume is None else consume(rows, block)

@@ -1,33 +1,66 @@
-"""The questions that a pass over the data can answer. Each block is a small dense problem."""
+"""The questions that a pass over the data can answer. Each block is a small dense problem.
+
+A pass returns what it learns, and changes nothing.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ...core.algebra import Factors, gram, hadamard, inner, safe_scale
-from ...core.seams import Consumer, Problem, Result
+from ...core.algebra import Factors, reconstruct, safe_scale
+from ...core.seams import Coverage, Layout, Slope, Survey
 from ...core.source import Box
-from ...solvers.gauss_newton import Slope
-from ..dense import engine as dense
+from ..dense import survey as surveys
 from ..dense.compress import project
-from ..dense.engine import ALL_ROWS, DenseEngine, DenseProblem, Stored
-from ..dense.products import Products
+from ..dense.engine import UNSURVEYED, DenseEngine, DenseProblem, Stored
+from ..dense.gaps import masked
+from ..dense.products import Products, without_nan
+from ..dense.residual import Residual
 from .checkpoint import Sums
 from .scan import Scanner, Term, Work
 
+HEADROOM = 2.0**40  # blocks' magnitudes are divided by this, so that their sum cannot overflow
 
-class StreamedProblem(Problem):
-    """``norm2`` is NaN, and ``known`` None, until a pass has told otherwise."""
+Shapes = dict[str, tuple[int, ...]]
+StoredWork = Callable[[Stored, Box], Iterable[Term]]
 
-    def __init__(self, scanner: Scanner) -> None:
-        self.scanner, self.source = scanner, scanner.source
-        self.shape, self.dtype, self.entries = self.source.shape, self.source.dtype, self.source.size
-        self.order, self.name, self.norm2 = range(len(self.shape)), str(scanner.plan), math.nan
-        self.layout = scanner.resources.layout.replicated()
-        self.products = Products(compiled=scanner.plan.compiled and not scanner.resources.card)
+
+class Glance(NamedTuple):
+    """What a first pass finds, whatever else it is for."""
+
+    norm2: float
+    scale: float
+    gaps: bool
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Over the data divided by ``scale``. With ``gaps``, the data is known to have missing cells."""
+
+    scanner: Scanner
+    scale: float = 1.0
+    gaps: bool = False
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.scanner.source.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.scanner.source.shape
+
+    @property
+    def layout(self) -> Layout:
+        return self.scanner.resources.layout.replicated()
+
+    @property
+    def products(self) -> Products:
+        return Products(compiled=self.scanner.plan.compiled and not self.scanner.resources.card)
 
     def cast(self, matrices: Sequence[np.ndarray]) -> Factors:
         return [np.ascontiguousarray(matrix, self.dtype) for matrix in self.layout.agree(matrices)]
@@ -35,69 +68,77 @@ class StreamedProblem(Problem):
     def _placed(self, matrices: Sequence[np.ndarray]) -> Factors:
         return self.scanner.place(self.cast(matrices))
 
+    def _scan(self, name: str, work: Work, shapes: Shapes, inputs: Factors, readers: int | None = None) -> Sums:
+        return self.scanner.scan(name, work, shapes, inputs, scale=self.scale, readers=readers)
+
+    def _per_mode(self, name: str, *columns: int) -> Shapes:
+        return {f"{name}{mode}": (length, *columns) for mode, length in enumerate(self.shape)}
+
+    def _by_mode(self, name: str, sums: Sums) -> Factors:
+        return [sums[f"{name}{mode}"] for mode in range(len(self.shape))]
+
     def _mttkrps(self, stored: Stored, factors: Factors, box: Box, modes: Iterable[int]) -> Iterator[Term]:
-        problem = DenseProblem(
-            stored, factors[0].shape[1], self.products, stored.data.nbytes, norm2=math.nan, rotate=False
-        )
+        rank, room = factors[0].shape[1], stored.data.nbytes
+        problem = DenseProblem(stored, rank, self.products, room, survey=UNSURVEYED, rotate=False)
         engine = DenseEngine(problem, _rows(factors, box))
         for mode in sorted(modes, key=problem.order.index):
             yield f"mode{mode}", box[mode], engine.mttkrp(mode)
 
-    def _per_mode(self, columns: int) -> dict[str, tuple[int, ...]]:
-        return {f"mode{mode}": (length, columns) for mode, length in enumerate(self.shape)}
+    def first(self, name: str, work: StoredWork, shapes: Shapes, inputs: Factors) -> tuple[Sums, Glance]:
+        """A pass that also finds the norm, and any gaps. ``work`` sees zeros in those.
 
-    def survey(
-        self,
-        name: str,
-        work: Callable[[Stored, Box], Iterable[Term]],
-        shapes: dict[str, tuple[int, ...]],
-        inputs: Sequence[np.ndarray],
-    ) -> Sums:
-        """A pass that also finds the norm and the known cells. ``work`` sees zeros in the missing ones."""
+        Data whose squares overflow or vanish is read a second time, scaled.
+        """
 
         def examine(block: np.ndarray, box: Box) -> Iterator[Term]:
-            stored, peak, missing = Stored(block, self.dtype), 0.0, 0
+            stored, missing = Stored(block, self.dtype), 0
             norm2 = self.products.square_sum(stored.data)
-            if not 0 < norm2 < math.inf or safe_scale(math.sqrt(norm2), self.dtype) != 1:
-                peak, missing = dense.extremes(stored.data)[0], int(np.count_nonzero(np.isnan(stored.data)))
-                stored.data = np.nan_to_num(stored.data) if missing else stored.data
+            if math.isnan(norm2):
+                missing = int(np.count_nonzero(np.isnan(stored.data)))
+                stored.data = without_nan(stored.data.copy())
                 norm2 = self.products.square_sum(stored.data)
-            yield "survey", None, (norm2, missing, (peak or math.sqrt(norm2)) * 2.0**-40)
+            size = math.sqrt(norm2) if surveys.is_moderate(norm2, self.dtype) else surveys.peak(stored.data)
+            yield "survey", None, (norm2, missing, size / HEADROOM)
             yield from work(stored, box)
 
-        sums = self.scanner.scan(name, examine, shapes | {"survey": (3,)}, inputs, scale=self.scale)
-        self.norm2, missing, size = sums["survey"].tolist()
-        self.known = self.entries - round(missing) if missing else None
-        if self.known == 0:
+        sums = self._scan(name, examine, shapes | {"survey": (3,)}, inputs)
+        norm2, missing, size = sums["survey"].tolist()
+        if round(missing) == self.scanner.source.size:
             raise ValueError("every cell is missing, so there is nothing to fit")
-        if (
-            self.scale == 1
-            and not 2.0 ** -(reach := np.finfo(self.dtype).maxexp // 2) < self.norm2 < 2.0**reach
-            and size
-        ):
-            self.scale = safe_scale(size * 2.0**40, self.dtype)
-            return self.survey(name, work, shapes, inputs) if self.scale != 1 else sums
-        return sums
+        reach = 2.0 ** (np.finfo(self.dtype).maxexp // 2)
+        scale = safe_scale(min(size * HEADROOM, np.finfo(np.float64).max), self.dtype)
+        if self.scale == 1 and scale != 1 and not 1 / reach < norm2 < reach:
+            return Passes(self.scanner, scale).first(name, work, shapes, inputs)
+        return sums, Glance(norm2, self.scale, bool(missing))
 
-    def sketch(self, tests: Factors, bases: Factors) -> tuple[Factors, np.ndarray]:
+    def sketch(self, tests: Factors, bases: Factors) -> tuple[Factors, np.ndarray, Glance]:
         """Every mode's MTTKRP with ``tests``, and the tensor multiplied by ``bases``."""
         tests, bases = self._placed(tests), self._placed(bases)
 
         def work(stored: Stored, box: Box) -> Iterator[Term]:
-            yield from self._mttkrps(stored, tests, box, self.order)
+            yield from self._mttkrps(stored, tests, box, range(len(tests)))
             yield "core", None, project(stored, _rows(bases, box), self.products)
 
-        shapes = self._per_mode(tests[0].shape[1]) | {"core": tuple(basis.shape[1] for basis in bases)}
-        sums = self.survey("sketch", work, shapes, tests)
-        return [sums[f"mode{mode}"] for mode in self.order], sums["core"]
+        shapes = self._per_mode("mode", tests[0].shape[1]) | {"core": tuple(basis.shape[1] for basis in bases)}
+        sums, glance = self.first("sketch", work, shapes, tests)
+        return self._by_mode("mode", sums), sums["core"], glance
 
-    def core(self, bases: Factors) -> np.ndarray:
-        bases = self._placed(bases)
+    def core(self, bases: Factors, guess: Factors | None) -> np.ndarray:
+        """The tensor multiplied by ``bases``. Gaps hold the model ``guess``, or zeros."""
+        placed = self._placed(bases)
+        model = self._placed(guess) if self.gaps and guess else []
 
-        def work(stored: Stored, box: Box) -> Iterator[Term]:
-            yield "core", None, project(stored, _rows(bases, box), self.products)
+        def work(block: np.ndarray, box: Box) -> Iterator[Term]:
+            stored = Stored(block, self.dtype)
+            if model:
+                stored.data = self._less(stored, model, box).whole()
+            elif self.gaps:
+                stored.data = without_nan(stored.data.copy())
+            yield "core", None, project(stored, _rows(placed, box), self.products)
 
-        return self.survey("core", work, {"core": tuple(basis.shape[1] for basis in bases)}, bases)["core"]
+        shapes = {"core": tuple(basis.shape[1] for basis in bases)}
+        core = self._scan("core", work, shapes, [*placed, *model])["core"]
+        return core + reconstruct([basis.T @ factor for basis, factor in zip(bases, guess or ())]) if model else core
 
     def mttkrp(self, factors: Factors, mode: int, region: Box) -> np.ndarray:
         """Over a small region only, and in float64: a start that is exact to rounding saves two passes."""
@@ -108,79 +149,72 @@ class StreamedProblem(Problem):
 
         return self.scanner.scan("sample", work, {f"mode{mode}": factors[mode].shape}, factors, region)[f"mode{mode}"]
 
-    def _against(self, factors: Factors, gradients: bool) -> Work:
-        """Work on the residual itself, so that a small error loses nothing to cancellation."""
+    def _less(self, stored: Stored, factors: Factors, box: Box) -> Residual:
+        return Residual(stored.data, stored.by_axis(_rows(factors, box)), self.products, gaps=self.gaps)
+
+    def error2(self, factors: Factors) -> float:
+        """NaN if there are gaps that were not known of."""
+        placed = self._placed(factors)
+
+        def work(block: np.ndarray, box: Box) -> Iterator[Term]:
+            yield "error", None, self._less(Stored(block, self.dtype), placed, box).error2()
+
+        return float(self._scan("error", work, {"error": ()}, placed)["error"])
+
+    def _slope_terms(self, stored: Stored, factors: Factors, box: Box) -> Iterator[Term]:
+        error2, gradients = self._less(stored, factors, box).slope()
+        yield "error", None, error2
+        for mode, gradient in zip(stored.modes, gradients):
+            yield f"mode{mode}", box[mode], -gradient
+
+    def _slope_of(self, sums: Sums) -> Slope:
+        return Slope(float(sums["error"]), [-mttkrp for mttkrp in self._by_mode("mode", sums)])
+
+    def slope(self, factors: Factors) -> Slope:
+        """NaN if there are gaps that were not known of."""
+        placed = self._placed(factors)
+        shapes = {"error": ()} | self._per_mode("mode", placed[0].shape[1])
+
+        def work(block: np.ndarray, box: Box) -> Iterator[Term]:
+            return self._slope_terms(Stored(block, self.dtype), placed, box)
+
+        return self._slope_of(self._scan("gradient", work, shapes, placed))
+
+    def slope_and_survey(self, factors: Factors) -> tuple[Slope, Survey]:
+        """For data with gaps: the slope, and where the known cells are."""
+        placed = self._placed(factors)
+        shapes = {"error": (), "sums": (2,)} | self._per_mode("mode", placed[0].shape[1]) | self._per_mode("known")
 
         def work(block: np.ndarray, box: Box) -> Iterator[Term]:
             stored = Stored(block, self.dtype)
-            data, rows = stored.data, stored.by_axis(_rows(factors, box))
-            difference = np.empty_like(data) if gradients else None
-            error2 = self.products.residual(data, rows, out=difference)
-            if not math.isfinite(error2) and dense.extremes(data)[1]:
-                yield "missing", None, np.count_nonzero(np.isnan(data))
-                error2 = self.products.residual(np.nan_to_num(data), rows, known=~np.isnan(data), out=difference)
-            yield "error", None, error2
-            if difference is not None:
-                stored.data = difference
-                yield from self._mttkrps(stored, factors, box, self.order)
+            norm2, _, coverage = surveys.tally(stored, self.products)
+            assert coverage is not None
+            yield "sums", None, (norm2, coverage.mean * coverage.known)
+            for mode, counts in enumerate(coverage.counts):
+                yield f"known{mode}", box[mode], counts
+            yield from self._slope_terms(stored, placed, box)
 
-        return work
+        sums = self._scan("gaps", work, shapes, placed)
+        counts = [known.astype(np.int64) for known in self._by_mode("known", sums)]
+        norm2, total = sums["sums"].tolist()
+        return self._slope_of(sums), Survey(norm2, self.scale, Coverage(counts, total / int(counts[0].sum())))
 
-    def residual(self, factors: Factors) -> float:
-        return self.slope(factors, gradients=False).error2
-
-    def slope(self, factors: Factors, gradients: bool = True) -> Slope:
-        cast = self._placed(factors)
-        shapes = {"error": (), "missing": ()} | (self._per_mode(cast[0].shape[1]) if gradients else {})
-        sums = self.scanner.scan(
-            "gradient" if gradients else "error", self._against(cast, gradients), shapes, cast, scale=self.scale
-        )
-        self.known = self.entries - round(float(sums["missing"])) if sums["missing"] else None
-        return Slope(float(sums["error"]), [-sums[f"mode{mode}"] for mode in self.order if gradients])
-
-    def infer_norm(self, factors: Factors, slope: Slope) -> None:
-        """|X|^2 = |M|^2 + 2 <X - M, M> + |X - M|^2. Without gradients, only for a negligible error."""
-        cross = -inner(factors[0], slope.gradients[0]) if slope.gradients else 0.0
-        self.norm2 = self.layout.agree(hadamard([gram(factor) for factor in factors]).sum() + 2 * cross + slope.error2)
-
-    def engine(self, factors: Factors) -> _StreamedEngine:
-        return _StreamedEngine(self, [np.array(factor, self.dtype) for factor in factors])
-
-    def equations(self, factors: Factors, mode: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """One mode's MTTKRP and, under missing data, each row's Gram matrix."""
-        factors, (length, rank) = self._placed(factors), factors[mode].shape
+    def moments(self, factors: Factors, variances: Factors, mode: int, readers: int) -> Factors:
+        """One mode's MTTKRP, each row's Gram matrix, and what the variances add to its diagonal."""
+        factors, variances = self._placed(factors), self.scanner.place(self.layout.agree(variances))
+        length, rank = factors[mode].shape
+        shapes = {"rhs": (length, rank), "grams": (length, rank, rank), "spread": (length, rank)}
 
         def work(block: np.ndarray, box: Box) -> Iterator[Term]:
-            part = dense.prepare(block, self.dtype, rank, self.products, block.nbytes, False, False)
-            rows = _rows(factors, box)
-            results = part.engine(rows).equations(mode, lambda _, rhs, own: (rhs, own))
-            yield "rhs", box[mode], np.concatenate([rhs for rhs, _ in results]) * np.float64(part.scale)
-            if part.known is not None:
-                yield "grams", box[mode], np.concatenate([own for _, own in results])
-            elif self.known is not None:
-                shared = hadamard([gram(factor) for factor in rows], skip=mode)
-                yield "grams", box[mode], np.broadcast_to(shared, (len(rows[mode]), rank, rank))
+            problem = masked(Stored(block, self.dtype), UNSURVEYED, rank, True, self.products, block.nbytes)
+            engine = problem.uncertain_engine(_rows(factors, box))
+            for other, rows in enumerate(_rows(variances, box)):
+                engine.changed(other, rows)
+            for name, parts in zip(shapes, zip(*engine.moments(mode, lambda _, *sums: sums))):
+                yield name, box[mode], np.concatenate(parts)
 
-        shapes = {"rhs": (length, rank)} | ({} if self.known is None else {"grams": (length, rank, rank)})
-        sums = self.scanner.scan(f"mode {mode}", work, shapes, factors, scale=self.scale)
-        return sums["rhs"], sums.get("grams")
-
-
-class _StreamedEngine:
-    """For ALS, which serves constraints and missing data: each mode's equations cost a pass."""
-
-    def __init__(self, problem: StreamedProblem, factors: Factors) -> None:
-        self._problem, self.factors = problem, factors
-        self._last: tuple[int, np.ndarray, np.ndarray | None] | None = None
-
-    def changed(self, mode: int) -> None:
-        if self._last is not None and self._last[0] != mode:
-            self._last = None
-
-    def equations(self, mode: int, consume: Consumer[Result]) -> list[Result]:
-        if self._last is None or self._last[0] != mode:
-            self._last = mode, *self._problem.equations(self.factors, mode)
-        return [consume(ALL_ROWS, *self._last[1:])]
+        sums = self._scan(f"rows of mode {mode}", work, shapes, [*factors, *variances], readers)
+        return [sums[name] for name in shapes]
 
 
 def _rows(matrices: Sequence[np.ndarray], box: Box) -> Factors:

@@ -35,7 +35,7 @@ def _core_shape(shape: Sequence[int], width: int) -> tuple[int, ...]:
 
 
 def plan(
-    source: Source, rank: int, budget: int, threads: int, card: Card | None = None, masked: bool = False
+    source: Source, rank: int, budget: int, threads: int, card: Card | None = None, by_rows: bool = False
 ) -> StreamPlan:
     """Blocks get up to half of the budget, and the compressed copy what is left. A card's budget binds too."""
     budget = min(budget, card.memory) if card else budget
@@ -43,11 +43,11 @@ def plan(
     size, shape = source.dtype.itemsize, source.shape
 
     def for_blocks(block: Sequence[int], readers: int) -> int:
-        copies = BLOCK_COPIES + 2 * masked
+        copies = BLOCK_COPIES + 2 * by_rows
         return readers * (copies * size * math.prod(block) + 2 * FAULT_AROUND * source.mapped)
 
     def for_rest(width: int, readers: int) -> int:
-        columns = 12 * rank + (3 + readers) * width + masked * (4 + readers) * rank**2
+        columns = 12 * rank + (3 + readers) * width + by_rows * (4 + readers) * rank**2
         newton = len(shape) * (len(shape) + 16) * rank**2
         cores = (3 + 2 * readers) * math.prod(_core_shape(shape, width))
         return 8 * (columns * sum(shape) + cores + newton) + SLACK + compiled * COMPILER_BYTES
@@ -67,7 +67,11 @@ def plan(
             break
     block = source.block(entries)
     blocks = for_blocks(block, readers)
-    memory.require(blocks + for_rest(least, readers), budget, "streaming this tensor")
+    memory.require(
+        blocks + for_rest(least, readers),
+        budget,
+        "streaming a tensor with so few known cells" if by_rows else "streaming this tensor",
+    )
     width = 3 * rank + 1
     while width > least and (
         blocks + for_rest(width, readers) > budget or math.prod(_core_shape(shape, width)) > CORE_ENTRIES

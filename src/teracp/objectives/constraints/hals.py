@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 from numba import uint64 as unsigned
 
-from ..core.algebra import times
-from ..machine.arrays import on_card
-from ..machine.simd import kernel, load, positive_part, splat, store
+from ...core.algebra import times
+from ...machine.arrays import on_card
+from ...machine.simd import kernel, load, positive_part, splat, store
 
 LANES = 32  # rows that share a Gram matrix are swept together, one to a SIMD lane
 
@@ -48,7 +48,7 @@ def _kernel(lanes: int) -> Callable[..., None]:
 
 def _rounds(gram: np.ndarray, rhs: np.ndarray, current: np.ndarray, relax: float, rounds: int) -> np.ndarray:
     if on_card(rhs):
-        from ..engines.gpu.kernels import hals_rounds
+        from ...engines.gpu.kernels import hals_rounds
 
         return hals_rounds(gram, rhs, current, relax, rounds)
     grams = np.ascontiguousarray(gram).reshape(-1, *gram.shape[-2:])

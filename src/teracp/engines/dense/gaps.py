@@ -1,0 +1,118 @@
+"""A dense tensor in memory with NaN in its missing cells.
+
+Its error, its gradient and its compression are all products of the residual, which is zero in the gaps,
+so they copy nothing. Only each row's own normal equations need a copy, and the pattern of the gaps.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ...core.algebra import Factors
+from ...core.seams import Engine, Problem, Slope, Survey, UncertainEngine
+from ...machine.arrays import beside, host, inverse, namespace
+from ...machine.threads import spans
+from ..masked import MaskedProblem, pattern_columns
+from .engine import UNSURVEYED, DenseProblem, Stored
+from .products import Products, piece, without_nan
+from .residual import Panel, Residual
+
+
+def masked(
+    stored: Stored, survey: Survey, rank: int, uncertain: bool, products: Products, room: int, textbook: bool = False
+) -> MaskedProblem:
+    """The problem with each row's own equations. ``room`` is the working memory of each of its two engines."""
+    data, by_mode = stored.data, inverse(stored.modes)
+    filled = data.copy()
+    for part in spans(data.size, piece(data)):
+        without_nan(filled.reshape(-1)[part])
+    values = DenseProblem(Stored(filled.transpose(by_mode), data.dtype), rank, products, room, textbook, survey)
+    known = Stored((data == data).transpose(by_mode), np.dtype(bool))
+    pattern = DenseProblem(known, pattern_columns(rank, uncertain), products, room, textbook, UNSURVEYED)
+
+    def residual(factors: Factors) -> float:
+        return Residual(data, stored.by_axis(factors), products, 1 / survey.scale, gaps=True).error2()
+
+    return MaskedProblem(values, pattern, survey.coverage, residual)
+
+
+class GapsProblem(Problem):
+    """``by_rows`` makes the masked problem, if a solver ever asks for an engine."""
+
+    name = "dense, on the residual"
+
+    def __init__(self, stored: Stored, survey: Survey, products: Products, by_rows: Callable[[], Problem]) -> None:
+        self.stored, self.survey, self.products = stored, survey, products
+        self.shape, self.dtype, self.entries = stored.array().shape, stored.data.dtype, stored.data.size
+        self.order, self._by_rows = stored.modes, functools.cache(by_rows)
+
+    def engine(self, factors: Factors) -> Engine:
+        return self._by_rows().engine(factors)
+
+    def uncertain_engine(self, factors: Factors) -> UncertainEngine:
+        return self._by_rows().uncertain_engine(factors)
+
+    def covariance(self, mode: int) -> Callable[[np.ndarray], np.ndarray]:
+        return self._by_rows().covariance(mode)
+
+    def _less(self, factors: Factors, cut: int | None = None) -> Residual:
+        return Residual(self.stored.data, self.stored.by_axis(factors), self.products, 1 / self.scale, True, cut)
+
+    def residual(self, factors: Factors) -> float:
+        return self._less(factors).error2()
+
+    def slope(self, factors: Factors) -> Slope:
+        error2, gradients = self._less(factors).slope()
+        return Slope(error2, self.stored.by_mode([host(gradient) for gradient in gradients]))
+
+    def filled(self, guess: Factors) -> Filled:
+        return Filled(self._less(guess, cut=len(self.shape) - 1))
+
+
+class Filled:
+    """The tensor with a model's values in its gaps, as a matrix U of its fibers along the last axis.
+
+    That is the residual plus the model, so a product with it is the sum of two.
+    """
+
+    def __init__(self, residual: Residual) -> None:
+        self._residual = residual
+
+    def _times(self, panel: Panel, basis: np.ndarray, model_times_basis: np.ndarray) -> np.ndarray:
+        _, left, difference, _ = panel
+        return self._residual.serial.contract(difference[:, :, None], basis)[:, :, 0].T + left @ model_times_basis
+
+    def _placed(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        right = self._residual.right
+        basis = beside(np.ascontiguousarray(basis, right.dtype), right)
+        return basis, right @ basis
+
+    def covariance(self, basis: np.ndarray) -> np.ndarray:
+        """``U.T @ U @ basis``."""
+        residual, placed = self._residual, self._placed(basis)
+
+        def share(panels: Iterator[Panel]) -> np.ndarray:
+            total = namespace(residual.right).zeros(basis.T.shape)
+            for panel in panels:
+                _, left, difference, _ = panel
+                product = self._times(panel, *placed)
+                total += residual.serial.contract(difference[None], product)[:, 0]
+                total += (product.T @ left) @ residual.right
+            return host(total)
+
+        return np.sum(residual.each_share(share), axis=0).T
+
+    def times(self, basis: np.ndarray) -> np.ndarray:
+        """``U @ basis``."""
+        matrix, placed = self._residual.matrix, self._placed(basis)
+        product = namespace(matrix).empty((len(matrix), basis.shape[1]), matrix.dtype)
+
+        def share(panels: Iterator[Panel]) -> None:
+            for panel in panels:
+                product[panel[0]] = self._times(panel, *placed)
+
+        self._residual.each_share(share)
+        return product

@@ -1,0 +1,133 @@
+"""A dense tensor less a model, a panel of rows at a time, so that it is never held whole.
+
+The tensor is seen as a matrix: its leading axes by its trailing ones. The model is then ``left @ right``.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ...core.algebra import Factors, khatri_rao
+from ...core.seams import Result, Slope
+from ...machine.arrays import CACHE_BYTES, beside, namespace, scratch
+from ...machine.threads import SERIAL, shares
+from .products import Products, boxes_of
+
+PANEL_SCRATCHES = 4  # a panel this many times a core's cache stays in the shared one, and dwarfs the interpreter's time
+LEAST_ROWS = 32  # of a panel, or adding up the products of panels costs as much as making them
+
+#: Some of the matrix's rows, the model's ``left`` for them, the difference there, and its squared norm.
+Panel = tuple[slice, np.ndarray, np.ndarray, float]
+
+
+def squarest_cut(shape: Sequence[int]) -> int:
+    """The number of leading axes for which ``left`` and ``right`` are smallest, and ``right`` the smaller."""
+    return min(range(1, len(shape)), key=lambda cut: math.prod(shape[:cut]) + math.prod(shape[cut:]) * 1.01)
+
+
+def panel_rows(x: np.ndarray, columns: int) -> int:
+    return max(PANEL_SCRATCHES * scratch(x) // (x.itemsize * columns), LEAST_ROWS)
+
+
+def working_bytes(shape: Sequence[int], itemsize: int, rank: int, threads: int, slopes: bool) -> int:
+    """What measuring the error takes on the host, and with ``slopes`` the gradient too."""
+    cut = squarest_cut(shape)
+    height, width = math.prod(shape[:cut]), math.prod(shape[cut:])
+    needed = rank * (3 * width + height // shape[cut - 1])
+    if slopes:
+        panel = min(max(PANEL_SCRATCHES * CACHE_BYTES // itemsize, LEAST_ROWS * max(width, shape[-1])), height * width)
+        needed += rank * (2 * height + 4 * threads * width + height * width // math.prod(shape[-2:])) + threads * panel
+    return needed * itemsize
+
+
+class Residual:
+    """``x * unit`` less the model of ``factors``, which are by axis. With ``gaps``, it is zero where x is NaN."""
+
+    def __init__(
+        self,
+        x: np.ndarray,
+        factors: Sequence[np.ndarray],
+        products: Products,
+        unit: float = 1.0,
+        gaps: bool = False,
+        cut: int | None = None,
+    ) -> None:
+        self._products, self._unit, self._gaps, self._xp = products, unit, gaps, namespace(x)
+        self.serial = dataclasses.replace(products, threads=SERIAL)  #: for the work on one panel
+        self._factors = [beside(factor, x).astype(x.dtype, copy=False) for factor in factors]
+        self._cut, self._rank = cut or squarest_cut(x.shape), factors[0].shape[1]
+        *heads, self._last = self._factors[: self._cut]
+        self._head = khatri_rao(heads) if heads else self._xp.ones((1, self._rank), x.dtype)
+        self.right = self._xp.ascontiguousarray(khatri_rao(self._factors[self._cut :]).T)
+        self.matrix = x.reshape(-1, self.right.shape[1])
+
+    def each_share(self, work: Callable[[Iterator[Panel]], Result], keep: bool = True) -> list[Result]:
+        """Give each thread its panels. Without ``keep``, they hold no difference."""
+        height, width = self.matrix.shape
+        ways = self._products.ways(self.matrix.size * (self._rank + 4))
+        most = max(scratch(self.matrix) // (8 * self._rank), 1)  # so that ``left`` stays in cache
+        most = min(most, -(-height // ways), panel_rows(self.matrix, width) if keep else height)
+        boxes = boxes_of(len(self._head), len(self._last), most)
+
+        def panels(part: slice) -> Iterator[Panel]:
+            buffer = self._xp.empty((most if keep else 0, width), self.matrix.dtype)
+            for outer, inner in boxes[part]:
+                left = khatri_rao([self._head[outer], self._last[inner]])
+                first = outer.start * len(self._last) + inner.start
+                rows, difference = slice(first, first + len(left)), buffer[: len(left)]
+                out = difference if keep else None
+                yield (
+                    rows,
+                    left,
+                    difference,
+                    self.serial.subtract(self.matrix[rows], left, self.right, self._unit, self._gaps, out),
+                )
+
+        return self._products.threads.map(lambda part: work(panels(part)), shares(len(boxes), min(ways, len(boxes))))
+
+    def error2(self) -> float:
+        return sum(self.each_share(lambda panels: sum(squares for *_, squares in panels), keep=False))
+
+    def whole(self) -> np.ndarray:
+        """For a tensor that is one block of a larger one."""
+        difference = self._xp.empty(self.matrix.shape, self.matrix.dtype)
+
+        def share(panels: Iterator[Panel]) -> None:
+            for rows, _, panel, _ in panels:
+                difference[rows] = panel
+
+        self.each_share(share)
+        return difference.reshape([len(factor) for factor in self._factors])
+
+    def slope(self) -> Slope:
+        """The gradients are by axis. They come from the residual itself, so a small one loses nothing."""
+        weights = self._xp.ascontiguousarray(self.right.T)
+        leading = self._xp.empty((self._rank, len(self.matrix)), self.matrix.dtype)
+
+        def share(panels: Iterator[Panel]) -> tuple[float, np.ndarray]:
+            error2, trailing = 0.0, self._xp.zeros(self.right.shape)
+            for rows, left, difference, squares in panels:
+                error2 += squares
+                leading[:, rows] = self.serial.contract(difference[:, :, None], weights)[:, :, 0]
+                trailing += self.serial.contract(difference[None], left)[:, 0]
+            return error2, trailing
+
+        errors, trailing = zip(*self.each_share(share))
+        mttkrps = _by_axis(leading, self._factors[: self._cut]) + _by_axis(
+            functools.reduce(np.add, trailing), self._factors[self._cut :]
+        )
+        return Slope(sum(errors), [np.negative(mttkrp, dtype=np.float64) for mttkrp in mttkrps])
+
+
+def _by_axis(node: np.ndarray, factors: Factors) -> Factors:
+    """Each axis's MTTKRP, from a tensor that has been multiplied in all but the axes of ``factors``."""
+    if len(factors) == 1:
+        return [node.T]
+    first, rest = factors[0].T.astype(node.dtype), khatri_rao(factors[1:]).T.astype(node.dtype)
+    matrices = node.reshape(len(node), first.shape[1], -1)
+    return [(matrices @ rest[:, :, None])[:, :, 0].T, *_by_axis((first[:, None, :] @ matrices)[:, 0], factors[1:])]

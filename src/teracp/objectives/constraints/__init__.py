@@ -1,0 +1,1 @@
+"""What may be asked of a factor, a file each."""

@@ -1,0 +1,107 @@
+"""The default for data in memory with gaps.
+
+The gaps are filled with a guess, the result is compressed and solved as complete data is, and that model is a better
+guess. The fit is then finished by damped steps on the known cells alone.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import cast
+
+import numpy as np
+
+from ..core.algebra import Factors, least_loss
+from ..core.seams import Coverage, Problem
+from ..engines.dense.compress import Tucker, compress_filled, core_shape
+from ..engines.dense.gaps import GapsProblem
+from ..engines.resources import Resources
+from ..solvers.damped import Pace, balanced, damped_steps, step_at
+from ..solvers.driver import Run, Solver
+from . import policy, solving
+from .compressed import solve_compressed
+from .outcome import Outcome
+from .request import SUBSPACE, Request
+from .search import Search, best_of
+from .starts import Start
+
+
+def solve(problem: GapsProblem, request: Request, resources: Resources) -> Outcome:
+    """Under a prior, least squares only leads the way."""
+    plain = request.but(objective=dataclasses.replace(request.objective, prior=False))
+    if request.objective.prior:
+        plain = plain.but(tol=policy.ROUGH_TOL, max_iter=policy.rough_steps(request))
+    with resources.monitor.phase("solve"):
+        runs, details = _runs(problem, Search(problem, plain, resources, on_residual))
+        if request.objective.prior:
+            runs = [_followed(run.advance(), Search(problem, request, resources, solving.alternating)) for run in runs]
+        best = best_of(runs)
+    return Outcome.of(problem, best, "auto (compressed start)", resources, **details)
+
+
+def _followed(run: Run, search: Search) -> Run:
+    if run.stop_reason == "interrupted" or len(run.history) >= search.request.max_iter:
+        return run
+    follower = search.launch(Start(run.step.factors, cold=False), len(run.history)).advance()
+    follower.history = run.history + follower.history
+    return follower
+
+
+def in_problem_units(problem: Problem, request: Request) -> Factors:
+    """The given model, for data that was divided by its scale."""
+    factors = [factor.astype(np.float64) for factor in request.given or ()]
+    factors[request.objective.scalable[0]] /= problem.scale
+    return request.objective.feasible(factors)
+
+
+def _runs(problem: GapsProblem, search: Search) -> tuple[list[Run], dict[str, int]]:
+    """Those that are to be finished. The first does not depend on the number of starts."""
+    request, resources, coverage = search.request, search.resources, cast(Coverage, problem.coverage)
+    mean = [np.full((length, 1), 1.0 if mode else coverage.mean) for mode, length in enumerate(problem.shape)]
+    variation = problem.norm2 - coverage.known * coverage.mean**2
+
+    def compressed(guess: Factors) -> Tucker:
+        sizes = core_shape(problem.shape, request.rank)
+        return compress_filled(problem, guess, sizes, functools.partial(request.rng, SUBSPACE))
+
+    def start_on(tucker: Tucker, warm: Factors | None) -> tuple[Start, dict[str, int]]:
+        (finalist,), race = solve_compressed(tucker, problem.scale, request.but(starts=None), resources, warm)
+        return Start(finalist.factors, cold=False), race.details
+
+    if request.has_whole_start and problem.residual(given := in_problem_units(problem, request)) < variation:
+        start, details = Start(given, cold=False), dict[str, int]()
+    else:
+        start, details = start_on(compressed(mean), None)
+    best = search.launch(start).advance(policy.FILL_HEAT)
+    for _ in range(0 if request.has_start else policy.MOST_FILLS):
+        spent, factors = len(best.history), best.step.factors
+        if best.stop_reason not in ("", "converged") or spent >= request.max_iter:
+            break
+        if not policy.fill_may_mislead(coverage, variation, best.step.error**2 * problem.norm2, least_loss(factors)):
+            break
+        start, details = start_on(compressed(factors), factors)
+        run = search.launch(start, spent).advance(policy.FILL_HEAT)
+        gained = run.score < (1 - policy.RECOMPRESS) * best.score
+        best = run.succeed(best) if run.score < best.score else best
+        if not gained:
+            break
+    if (request.starts or 1) == 1:
+        return [best], {} if request.starts else details
+    guess = best.step.factors
+    (_, *others), race = solve_compressed(compressed(guess), problem.scale, request, resources, guess)
+    return [best, *(search.launch(Start(other.factors, cold=False)) for other in others)], race.details
+
+
+def on_residual(problem: Problem, start: Start, request: Request) -> Solver:
+    objective, slope_at = request.objective, cast(GapsProblem, problem).slope
+    least_gain = policy.UNTRIED_GAIN * policy.tolerance(request)
+    factors = balanced(start.factors, objective, problem.layout, problem.dtype)
+    slope = slope_at(factors)
+    yield step_at(problem, objective, factors, slope)._replace(measured=True)
+    pace = Pace(enough=lambda value, gain: gain < least_gain * value)
+    steps = damped_steps(problem, slope_at, factors, slope, objective, pace)
+    del factors, slope
+    for step in steps:
+        yield step._replace(measured=True)
+    return "converged"

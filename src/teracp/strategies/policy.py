@@ -1,0 +1,206 @@
+"""Every threshold of the search, with its evidence. These are functions of a few numbers, and fit nothing."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.seams import Coverage
+from .request import Request
+
+# ---- Stopping
+
+DEFAULT_TOL = 1e-6
+PRIOR_TOL = 2e-5  # held-out error is level long before the evidence bound is, which crawls as spare components fade
+
+
+def tolerance(request: Request) -> float:
+    if request.tol is not None:
+        return request.tol
+    return PRIOR_TOL if request.objective.prior else DEFAULT_TOL
+
+
+# ---- Starts
+
+#: The most starts, where they are cheap: on a core, on one under constraints, and on sparse or incomplete data.
+CORE_STARTS, CONSTRAINED_STARTS, DIRECT_STARTS = 6, 3, 3
+CHEAP_SWEEP = 2e7  # multiplications: about a millisecond. Dearer sweeps get fewer starts
+HEAT = 25  # iterations after which a start's lead is seldom lost, under Gauss-Newton
+SLOW_HEAT = 100  # the same under ALS
+CORE_ITERATIONS, SLOW_CORE_ITERATIONS = 200, 400  # more would only fit what the compression distorted
+AGREEMENT = 1e-4  # relative difference between scores that count as the same optimum
+ROUNDING = 25  # times the error of an exact fit, by which they may differ too
+
+
+class Effort(NamedTuple):
+    """How a race is run."""
+
+    starts: int
+    heat: float  #: iterations that each start is given before the leader is chosen
+    #: Whether every start that takes the lead is finished, so that more starts are never worse. If not,
+    #: only the last leader is, and the race ends once a start is exact or two agree.
+    thorough: bool
+
+
+def effort(request: Request, default: int, heat: float = math.inf) -> Effort:
+    return Effort(request.starts or default, heat, thorough=request.starts is not None)
+
+
+def affordable_starts(multiplications: float, most: int) -> int:
+    """For a sweep of that many."""
+    return int(np.clip(most * CHEAP_SWEEP // max(multiplications, 1), 1, most))
+
+
+def searches(request: Request) -> bool:
+    """Whether to look beyond one start. A start of the user's, or a set number of iterations, says not to."""
+    return not request.has_start and request.tol != 0
+
+
+def direct_starts(request: Request, multiplications: float) -> int:
+    """On the data itself. Under a prior, starts end within noise of each other."""
+    if request.method is not None or not searches(request) or request.objective.prior:
+        return 1
+    return affordable_starts(multiplications, DIRECT_STARTS)
+
+
+def core_starts(multiplications: float) -> int:
+    """The algebraic start, and at least one at random."""
+    return max(affordable_starts(multiplications, CORE_STARTS), 2)
+
+
+# ---- Rescues
+
+GAIN = 1e-3  # of the score, for a try to count
+FEW_CELLS = 0.2  # known share below which a filled copy is mostly guesses, and poor optima are common
+
+
+class Rescue(NamedTuple):
+    """Components are drawn afresh until ``tries`` in a row fail, or ``most`` are made. Each gets ``sweeps``."""
+
+    tries: int
+    sweeps: int
+    most: int
+
+
+def few_cells_known(coverage: Coverage | None) -> bool:
+    return coverage is not None and coverage.share < FEW_CELLS
+
+
+def rescue(request: Request, coverage: Coverage | None, sparse: bool) -> Rescue | None:
+    """In sparse data one cluster is often missed. With few cells known, a new component is slow to show its worth."""
+    if not searches(request):
+        return None
+    if few_cells_known(coverage):
+        tries, sweeps = 8, 25
+    elif sparse and request.method is None:
+        tries, sweeps = 3, 4
+    else:
+        return None
+    return Rescue(tries, sweeps, 2 * request.rank + tries)
+
+
+def redraw_may_pay(error: float, rank: int) -> bool:
+    """For complete data. If not, a component would have to explain twice what the others do."""
+    return 1 - error**2 >= GAIN * rank * error**2
+
+
+# ---- Solvers
+
+WARM_UP = 10  # sweeps of ALS before Gauss-Newton may take over
+SLOWED = 0.3  # a sweep's gain over the one before, above which ALS is no longer converging fast
+NEWTON_ITERATIONS = 100  # of conjugate gradients in a step, counting its set-up
+NEWTON_SWEEPS = 4  # that a step's inner work may cost
+EASING, EASING_SWEEPS = (0.03, 0.1, 0.3), 8  # shares of a penalty that a random start meets first, and for how long
+UNTRIED_GAIN = 0.02  # of the tolerance: a step that promises less is not worth a reading of data with gaps
+ROUGH_TOL, ROUGH_STEPS = 1e-4, 100  # where least squares only leads to a fit under a prior
+
+
+def rough_steps(request: Request) -> int:
+    return max(min(ROUGH_STEPS, request.max_iter // 2), 1)
+
+
+def newton_pays(order: int, rank: int, entries: int) -> bool:
+    """A matrix has no swamps."""
+    inner_work = NEWTON_ITERATIONS * order * rank**2 * (rank + order)
+    return order > 2 and inner_work < max(NEWTON_SWEEPS * entries * rank, CHEAP_SWEEP)
+
+
+def easing_sweeps(request: Request) -> int:
+    """At each share. Half of the iterations, at least, are on the whole penalty."""
+    return min(EASING_SWEEPS, request.max_iter // (2 * len(EASING)))
+
+
+# ---- Compression
+
+WORTH_COMPRESSING = 3  # times smaller that a core must be
+RECOMPRESS = 0.02  # compress again while a round lowers the error by this share
+MOST_FILLS, FILL_HEAT = 8, 8  # rounds of guessing the gaps, and the steps on the data that each is given
+FILL_NOISE = 0.1  # of a component's energy, by which the first guesses must be off to hide it
+
+
+def compresses(entries: int, core_entries: int) -> bool:
+    return WORTH_COMPRESSING * core_entries <= entries
+
+
+def fills_gaps(request: Request, coverage: Coverage) -> bool:
+    """If not, each row's own equations serve throughout. With one free mode they are solved at once."""
+    known_enough = coverage.share >= (THIN_SHARE if request.objective.prior else FEW_CELLS)
+    return request.method is None and known_enough and len(request.objective.free) > 1
+
+
+def fill_may_mislead(coverage: Coverage, variation2: float, error2: float, weakest2: float) -> bool:
+    """Whether the mean was a poor guess for the gaps, and the residual could hide more than the weakest component.
+
+    ``variation2`` is the known cells' squared distance from their mean.
+    """
+    poor = variation2 * (1 / coverage.share - 1) > FILL_NOISE * weakest2
+    return poor and error2 > PROMISING * weakest2 * coverage.share
+
+
+# ---- Priors
+
+THIN_CELLS = 30  # for each component. With more in a slice, least squares adds under 3% to the noise's variance
+THIN_SHARE = 0.5  # a slice that has more of its cells is as good as the data's design meant it to be
+HOLD = 8  # sweeps under a wide prior, in which components find their places before any is pruned
+WIDTH = 5.0  # of that prior, over the spread that would explain the data's variance
+JITTER = 0.5  # of a random start, over the same
+
+
+def is_thin(coverage: Coverage | None, rank: int) -> bool:
+    """Whether some slice has cells, but too few for least squares."""
+    if coverage is None:
+        return False
+    return any(
+        ((counts > 0) & (counts < THIN_CELLS * rank) & (coverage.shares(mode) < THIN_SHARE)).any()
+        for mode, counts in enumerate(coverage.counts)
+    )
+
+
+def wants_prior(request: Request, coverage: Coverage | None) -> bool:
+    """A penalty of the user's is the prior that they chose."""
+    objective = request.objective
+    if objective.prior is not None:
+        return objective.prior
+    restricted = objective.penalised or objective.coupled or objective.keep_scale
+    return not restricted and is_thin(coverage, request.rank)
+
+
+# ---- Passes
+
+SAMPLE_PASSES = 4  # with fewer allowed, a sample that does not serve would leave too few
+SAMPLE_SHARE = 0.1  # of a pass, at most, counting whole chunks
+SAMPLE_FIBERS = 1024  # that the sample has in each mode
+PROMISING = 4  # times its weakest component that a small piece's residual may be
+EXACT_PIECE = 1e-6  # the relative error at which it is promising whatever its components
+NOISE_GAIN = 0.01  # of what fitting the noise gains: less cannot be told from chance
+CRAWL = 2e-3  # share of the squared error below which slow progress is not worth a pass
+FALLING = 0.2  # of the gain before, below which gains are still falling fast
+PASS_TOL = 1e-4  # where a sweep takes a pass for each mode
+
+
+def pass_is_wasted(gains: list[float], error2: float, unknowns: int, cells: int) -> bool:
+    """By default, stop once the predicted gain is lost in the noise, or is small and no longer falling fast."""
+    before = gains[-2] if len(gains) > 1 else math.inf
+    return gains[-1] < NOISE_GAIN * error2 * unknowns / cells or FALLING * before < gains[-1] < CRAWL * error2

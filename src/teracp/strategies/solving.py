@@ -1,0 +1,80 @@
+"""Which solver takes the steps, or which follow each other."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+
+from ..core.algebra import Factors
+from ..core.seams import Problem
+from ..objectives.objective import Objective
+from ..solvers.als import als
+from ..solvers.bayes import variational_bayes
+from ..solvers.damped import Pace, balanced, damped_steps, slopes_of
+from ..solvers.driver import Solver
+from ..solvers.easing import eased
+from . import policy
+from .beliefs import beliefs
+from .methods import ALS, GaussNewton
+from .request import Request
+from .starts import Start
+
+MakeSolver = Callable[[Problem, Start, Request], Solver]
+
+
+def is_textbook(request: Request) -> bool:
+    return isinstance(request.method, ALS) and not request.method.accelerate
+
+
+def alternating(problem: Problem, start: Start, request: Request) -> Solver:
+    """One mode at a time, under whatever the objective holds."""
+    objective, accelerate = request.objective, not is_textbook(request)
+    if objective.prior:
+        return variational_bayes(problem, beliefs(problem, start, request), objective, accelerate)
+
+    def solve(factors: Factors, objective: Objective) -> Solver:
+        return als(problem, factors, objective, accelerate)
+
+    if start.cold and accelerate and objective.penalised and (sweeps := policy.easing_sweeps(request)):
+        return eased(solve, start.factors, objective, policy.EASING, sweeps)
+    return solve(start.factors, objective)
+
+
+def newton(problem: Problem, start: Start, request: Request, sweeps: int = 1) -> Solver:
+    """Gauss-Newton, once ALS has had ``sweeps`` and has slowed. One sweep gives a start its scale."""
+    errors = [math.inf, math.inf]
+    with contextlib.closing(als(problem, start.factors, request.objective)) as warm_up:
+        for step in warm_up:
+            yield step
+            errors.append(step.error)
+            slowed = errors[-2] - errors[-1] > policy.SLOWED * (errors[-3] - errors[-2])
+            if sweeps == 1 or (len(errors) - 2 >= sweeps and slowed):
+                break
+    factors = balanced(step.factors, request.objective, problem.layout, problem.dtype)
+    del step
+    slope_at = slopes_of(problem, factors)
+    return (yield from damped_steps(problem, slope_at, factors, slope_at(factors), request.objective, Pace()))
+
+
+def fastest(problem: Problem, start: Start, request: Request) -> Solver:
+    """ALS for its cheap early progress, and then Gauss-Newton, which does not crawl through swamps."""
+    plain = not (request.objective.restrictions or request.objective.prior or problem.coverage)
+    if plain and policy.newton_pays(len(problem.shape), request.rank, problem.entries):
+        return newton(problem, start, request, policy.WARM_UP)
+    return alternating(problem, start, request)
+
+
+def named(request: Request) -> tuple[MakeSolver, str]:
+    """The solver of ``method``, or ALS, and its name."""
+    return (newton, "Gauss-Newton") if isinstance(request.method, GaussNewton) else (alternating, "ALS")
+
+
+def working_bytes(shape: tuple[int, ...], request: Request, newton: bool, copies: int | None = None) -> int:
+    """What a solver holds beside its engine: ``copies`` of the factors, and matrices of rank x rank."""
+    order = len(shape)
+    copies = (14 if newton else 8) if copies is None else copies
+    squares = order * (order + 24) if newton else 2 * order + 10
+    if request.objective.prior:
+        copies, squares = copies + 4, squares + 8 * order + 12
+    return 8 * request.rank * (copies * sum(shape) + squares * request.rank)
