@@ -16,7 +16,7 @@ import numpy as np
 from ..machine.arrays import as_floats, plain
 from ..machine.extras import optional
 from . import checks
-from .stores import MARKS, NETCDF_FILLS, Stored, chunks_of, library, modes_of, stored
+from .stores import NETCDF_FILLS, Stored, chunks_of, library, modes_of, stored
 
 
 def decoded(data: Any, missing: Sequence[float] | None = None) -> Any:

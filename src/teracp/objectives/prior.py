@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+ROWS_PER_COLUMN = 3  # with fewer, correlations between columns are mostly chance
 LEAST_EIGENVALUE = 1e-10  # of the correlations, since rows may lie in a subspace
 LEAST_VARIANCE = 1e-30  # over the largest mean square: a column may be constant, or zero
 
@@ -18,6 +19,11 @@ class RowSums(NamedTuple):
     scatter: np.ndarray  #: of those offsets, with the variances on its diagonal
     log_variances: float
     centre: np.ndarray
+
+    @property
+    def mean_squares(self) -> np.ndarray:
+        """Of each column."""
+        return (self.scatter.diagonal() + 2 * self.centre * self.offsets) / self.rows + self.centre**2
 
 
 class Gaussian:
@@ -32,10 +38,14 @@ class Gaussian:
         self._log_determinant = np.linalg.slogdet(correlations)[1] + 2 * np.log(deviations).sum()
 
     @classmethod
-    def learned(cls, sums: RowSums) -> Gaussian:
-        """The one from which these rows diverge least."""
+    def learned(cls, sums: RowSums, most: np.ndarray) -> Gaussian:
+        """The one from which these rows diverge least, with variances of ``most`` at most."""
         shift = sums.offsets / sums.rows
-        return cls(sums.centre + shift, sums.scatter / sums.rows - np.outer(shift, shift))
+        covariance = sums.scatter / sums.rows - np.outer(shift, shift)
+        if sums.rows <= ROWS_PER_COLUMN * len(shift):
+            covariance = np.diag(covariance.diagonal())
+        narrowing = np.sqrt(most / np.maximum(covariance.diagonal(), most))
+        return cls(sums.centre + shift, covariance * np.outer(narrowing, narrowing))
 
     def divergence(self, sums: RowSums) -> float:
         """Kullback and Leibler's, of the rows from this, in nats."""

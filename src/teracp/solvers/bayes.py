@@ -11,24 +11,41 @@ into a squared error. A sweep is that of ALS, with the prior and the other modes
 
 from __future__ import annotations
 
-import itertools
 import math
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..core.algebra import Factors, gram, inner, times
+from ..core.algebra import Factors, gram, hadamard, inner, times
 from ..core.prior import Prior
 from ..core.seams import Problem, Rows, UncertainEngine, own_rows
 from ..engines.complete import CompleteEngine
 from ..machine.arrays import beside, host, namespace
+from ..objectives.marginals import inverse_diagonals
 from ..objectives.objective import Objective
 from ..objectives.prior import Gaussian, RowSums
 from .driver import Solver, Step
 from .relaxation import Relaxation
 from .tracker import resolution
 
+#: Times the known cells' mean square that the prior may expect of one component. Without a bound, a few rows
+#: can fit single cells, widen the prior to suit themselves, and predict thousands of times too much elsewhere.
+MOST_ENERGY = 2.0
+TINY = 1e-150
+BELOW_ROUNDING = 10  # times less than it that the noise is still taken to be, in an exact fit
+LARGEST_EXPONENT = 200  # of e, so that a hopeless start has a bound that is merely huge
 VANISHED = 1e-12  # of its deviation: a mean below this is set to zero, before it turns subnormal and slows every sum
+
+
+class Sweep(NamedTuple):
+    """How one sweep is taken. While a start settles, they are gentler than the bound, which prunes too early."""
+
+    learning: bool = True  #: whether the priors and the noise are learned
+    noise_share: float = 1.0  #: that the rows reckon with
+    resting: Collection[int] = ()  #: free modes that are left as they are
+    #: Whether an entry's variance allows for the rest of its row. That leaves components free to turn.
+    marginal: bool = False
 
 
 class Beliefs(NamedTuple):
@@ -37,31 +54,46 @@ class Beliefs(NamedTuple):
     factors: Factors
     priors: dict[int, Gaussian]  #: by free mode
     noise2: float
-    hold: float  #: sweeps before the priors and the noise are learned
+    settling: Sequence[Sweep] = ()  #: the first sweeps
+    usual: Sweep = Sweep()  #: and the rest
     variances: Factors | None = None
 
 
 def variational_bayes(problem: Problem, beliefs: Beliefs, objective: Objective, accelerate: bool = True) -> Solver:
     posterior = _Posterior(problem, beliefs, objective)
-    priors, noise2, hold = dict(beliefs.priors), beliefs.noise2, beliefs.hold
+    priors, noise2, usual = dict(beliefs.priors), beliefs.noise2, beliefs.usual
+    settling = list(beliefs.settling)
     del beliefs
     known = problem.coverage.known if problem.coverage else math.prod(problem.shape)
-    least_noise2 = float(np.finfo(posterior.dtype).eps) ** 2 * problem.norm2 / known / 100
+    least_noise2 = (float(np.finfo(posterior.dtype).eps) / BELOW_ROUNDING) ** 2 * problem.norm2 / known
+    most_energy = MOST_ENERGY * problem.norm2 / known
+    squares = [problem.layout.sum(host(gram(f)).diagonal()) / n for f, n in zip(posterior.factors, problem.shape)]
     relaxation = Relaxation()
-    for sweep in itertools.count():
-        learning, divergence = sweep >= hold, 0.0
-        for mode in posterior.free:
-            sums = posterior.update(mode, priors[mode], max(noise2, least_noise2), relaxation.factor)
-            priors[mode] = Gaussian.learned(sums) if learning else priors[mode]
+    while True:
+        sweep, divergence = settling.pop(0) if settling else usual, 0.0
+        modes = [mode for mode in posterior.free if mode not in sweep.resting]
+        reckoned2 = max(sweep.noise_share * noise2, least_noise2)
+        for mode in modes:
+            sums = posterior.update(mode, priors[mode], reckoned2, relaxation.factor, sweep.marginal, mode == modes[-1])
+            squares[mode] = sums.mean_squares
+            if sweep.learning:
+                priors[mode] = Gaussian.learned(sums, most_energy / hadamard(squares, skip=mode).clip(min=TINY))
             divergence += priors[mode].divergence(sums)
         error2, expected2 = posterior.errors()
-        noise2 = expected2 / known if learning else noise2
-        bound = expected2 * math.exp(min(2 * divergence / known, 700)) / problem.norm2
-        if accelerate and learning:
+        if sweep.learning:
+            noise2 = expected2 / known
+        bound = _bound(expected2, noise2, divergence, known, sweep.learning) / problem.norm2
+        if accelerate and sweep is usual:
             relaxation.observe(bound)
-        error, settling = math.sqrt(error2 / problem.norm2), not learning and hold < math.inf
-        yield Step(posterior.factors, error, bound, settling=settling, prior=posterior.as_prior(priors, noise2))
-    raise AssertionError("the sweeps have no end")
+        error, prior = math.sqrt(error2 / problem.norm2), posterior.as_prior(priors, noise2)
+        yield Step(posterior.factors, error, bound, settling=sweep is not usual, prior=prior)
+
+
+def _bound(expected2: float, noise2: float, divergence: float, known: int, learning: bool) -> float:
+    """With the noise given, it is the expected squared error plus twice the noise's variance times KL."""
+    if not learning:
+        return expected2 + 2 * noise2 * divergence
+    return expected2 * math.exp(min(2 * divergence / known, LARGEST_EXPONENT))
 
 
 class _Posterior:
@@ -87,11 +119,10 @@ class _Posterior:
         ]
         self._fitted = self._uncertainty = 0.0
 
-    def update(self, mode: int, prior: Gaussian, noise2: float, relax: float) -> RowSums:
+    def update(self, mode: int, prior: Gaussian, noise2: float, relax: float, marginal: bool, last: bool) -> RowSums:
         factor, variances, rank = self.factors[mode], self._variances[mode], len(prior.mean)
         stiffness = noise2 * prior.precision
         stiffness, pull, centre = (beside(small, factor) for small in (stiffness, stiffness @ prior.mean, prior.mean))
-        last = mode == self.free[-1]
 
         def consume(rows: Rows, rhs: np.ndarray, grams: np.ndarray, spread: np.ndarray) -> np.ndarray:
             """Four numbers, then the offsets and the variances, then the scatter."""
@@ -100,7 +131,7 @@ class _Posterior:
             system = grams + stiffness
             system.reshape(len(rhs), -1)[:, :: rank + 1] += spread
             new = self._rules[mode].solver(system, relax)(rhs + pull, factor[rows])
-            variance = noise2 / (expected + stiffness.diagonal())
+            variance = noise2 * (inverse_diagonals(system) if marginal else 1 / (expected + stiffness.diagonal()))
             squares = np.square(new)
             new = new * (squares > VANISHED**2 * variance)
             factor[rows], variances[rows] = new, variance

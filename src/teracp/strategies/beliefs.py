@@ -12,7 +12,7 @@ from ..core.seams import Problem
 from ..machine.arrays import host
 from ..objectives.objective import Objective
 from ..objectives.prior import Gaussian
-from ..solvers.bayes import Beliefs
+from ..solvers.bayes import Beliefs, Sweep
 from ..solvers.point import Point
 from . import policy
 from .request import Request
@@ -26,7 +26,7 @@ def beliefs(problem: Problem, start: Start, request: Request) -> Beliefs:
     if objective.held is not None:
         return _held(problem, start.factors, objective, objective.held)
     if start.cold:
-        return _wide(problem, start.factors, objective, min(policy.HOLD, request.max_iter // 2))
+        return _wide(problem, start.factors, objective, policy.settling(request, problem.coverage, start.number))
     return _around(problem, start.factors, objective)
 
 
@@ -41,7 +41,7 @@ def _column_moments(problem: Problem, factors: Factors, mode: int) -> tuple[np.n
     return means / problem.shape[mode], squares / problem.shape[mode]
 
 
-def _wide(problem: Problem, drawn: Factors, objective: Objective, hold: int) -> Beliefs:
+def _wide(problem: Problem, drawn: Factors, objective: Objective, settling: list[Sweep]) -> Beliefs:
     """Entries near one level, at which the components together have the data's size, under a wide prior."""
     rank, free = drawn[0].shape[1], objective.free
     square, mean = problem.norm2 / _known(problem), problem.coverage.mean if problem.coverage else 0.0
@@ -57,7 +57,7 @@ def _wide(problem: Problem, drawn: Factors, objective: Objective, hold: int) -> 
         deviations = np.sqrt((squares - means**2).clip(min=LEAST_VARIANCE * squares.max()))
         factors[mode] = np.abs(level + policy.JITTER * spread * (drawn[mode] - means) / deviations)
         priors[mode] = Gaussian(level, np.diag((policy.WIDTH * spread) ** 2))
-    return Beliefs(factors, priors, variance, hold)
+    return Beliefs(factors, priors, variance, settling)
 
 
 def _around(problem: Problem, given: Factors, objective: Objective) -> Beliefs:
@@ -67,7 +67,7 @@ def _around(problem: Problem, given: Factors, objective: Objective) -> Beliefs:
     for mode in objective.free:
         means, squares = _column_moments(problem, factors, mode)
         priors[mode] = Gaussian(means, np.diag(squares))
-    return Beliefs(factors, priors, problem.residual(factors) / _known(problem), hold=0)
+    return Beliefs(factors, priors, problem.residual(factors) / _known(problem))
 
 
 def _held(problem: Problem, given: Factors, objective: Objective, prior: Prior) -> Beliefs:
@@ -76,4 +76,4 @@ def _held(problem: Problem, given: Factors, objective: Objective, prior: Prior) 
     gaussian = Gaussian(prior.means[mode] * unit, prior.covariances[mode] * unit * unit)
     factors, variances = list(given), list(prior.variances)
     factors[mode], variances[mode] = np.zeros_like(given[mode]) + gaussian.mean, np.zeros_like(given[mode])
-    return Beliefs(factors, {mode: gaussian}, (prior.noise * unit) ** 2, math.inf, variances)
+    return Beliefs(factors, {mode: gaussian}, (prior.noise * unit) ** 2, (), Sweep(learning=False), variances)

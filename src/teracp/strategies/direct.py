@@ -2,20 +2,57 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
+
+from ..core.seams import Problem
+from ..solvers.driver import Run, Solver
+from ..solvers.guarded import guarded_als
 from . import policy
 from .outcome import Outcome
 from .redraw import redraw_weakest
+from .request import Request
 from .search import Race, Search, best_of
-from .starts import starting_points
+from .starts import Start, starting_points
 
 
 def solve(search: Search, method: str, sparse: bool) -> Outcome:
     problem, request = search.problem, search.request
-    per_entry = 2 * request.rank if sparse else request.rank**2
-    effort = policy.effort(request, policy.direct_starts(request, problem.entries * per_entry))
-    rescue = policy.rescue(request, problem.coverage, sparse)
+    effort = policy.effort(request, policy.direct_starts(request, problem.coverage, _sweep_cost(search)))
+    scouts = policy.scouts(request, problem.coverage)
+    rescue = None if scouts else policy.rescue(request, problem.coverage, sparse)
     race = Race(search, starting_points(problem, request), effort)
     with search.resources.monitor.phase("solve"):
         best = best_of(redraw_weakest(search, run, rescue) for run in race)
+        if scouts and best.stop_reason == "converged":
+            best = _scouted(search, best)
     race.improved_to(best.score)
     return Outcome.of(problem, best, method, search.resources, **race.details)
+
+
+def _sweep_cost(search: Search) -> int:
+    """In multiplications, roughly."""
+    rank = search.request.rank
+    return search.problem.entries * rank * (max(rank, 2) if search.problem.coverage else 2)
+
+
+def _guarded(problem: Problem, start: Start, request: Request) -> Solver:
+    return guarded_als(problem, start.factors, request.objective)
+
+
+def _scouted(search: Search, best: Run) -> Run:
+    """Thin data with little noise has many poor optima. Search among them by a method that prunes nothing."""
+    problem, request = search.problem, search.request
+    assert problem.coverage is not None
+    objective = dataclasses.replace(request.objective, prior=False)
+    plain = request.but(objective=objective, tol=policy.SCOUTING_TOL, max_iter=policy.scouting_steps(request))
+    scouting = Search(problem, plain, search.resources, _guarded)
+    effort = policy.Effort(
+        policy.affordable_starts(_sweep_cost(search), policy.DIRECT_STARTS), math.inf, thorough=False
+    )
+    first = best_of(Race(scouting, starting_points(problem, plain), effort))
+    scout = redraw_weakest(scouting, first, policy.scouting_rescue(plain, problem.coverage))
+    if not policy.scout_may_win(scout.score, best.score, request.rank, problem.coverage):
+        return best
+    followed = search.follow(scout)
+    return followed if followed.score < policy.NARROW_WIN * best.score else best

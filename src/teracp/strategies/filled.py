@@ -35,17 +35,9 @@ def solve(problem: GapsProblem, request: Request, resources: Resources) -> Outco
     with resources.monitor.phase("solve"):
         runs, details = _runs(problem, Search(problem, plain, resources, on_residual))
         if request.objective.prior:
-            runs = [_followed(run.advance(), Search(problem, request, resources, solving.alternating)) for run in runs]
+            runs = [Search(problem, request, resources, solving.alternating).follow(run.advance()) for run in runs]
         best = best_of(runs)
     return Outcome.of(problem, best, "auto (compressed start)", resources, **details)
-
-
-def _followed(run: Run, search: Search) -> Run:
-    if run.stop_reason == "interrupted" or len(run.history) >= search.request.max_iter:
-        return run
-    follower = search.launch(Start(run.step.factors, cold=False), len(run.history)).advance()
-    follower.history = run.history + follower.history
-    return follower
 
 
 def in_problem_units(problem: Problem, request: Request) -> Factors:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.seams import Coverage
+from ..solvers.bayes import Sweep
 from .request import Request
 
 # ---- Stopping
@@ -58,9 +59,9 @@ def searches(request: Request) -> bool:
     return not request.has_start and request.tol != 0
 
 
-def direct_starts(request: Request, multiplications: float) -> int:
-    """On the data itself. Under a prior, starts end within noise of each other."""
-    if request.method is not None or not searches(request) or request.objective.prior:
+def direct_starts(request: Request, coverage: Coverage | None, multiplications: float) -> int:
+    """On the data itself."""
+    if request.method is not None or not searches(request) or scouts(request, coverage) or request.objective.prior:
         return 1
     return affordable_starts(multiplications, DIRECT_STARTS)
 
@@ -73,6 +74,13 @@ def core_starts(multiplications: float) -> int:
 # ---- Rescues
 
 GAIN = 1e-3  # of the score, for a try to count
+TRIES, SWEEPS = 3, 4  # failed tries in a row that end a search, and the sweeps that each is given
+FEW_CELLS_TRIES, FEW_CELLS_SWEEPS = 8, 25
+CHEAP_TRY, MOST_CHEAPNESS = 2e6, 4  # multiplications in a sweep below which there are more tries, up to so many times
+SCOUTING_TOL = 2e-5  # it is looking for gains far larger
+CLEAR_WIN = 0.9  # of the score, that a scout must promise
+NARROW_WIN = 0.99  # and reach. On real ratings, one that wins by less predicts no better
+FINDABLE = 4  # cells for each unknown, below which planted three-way factors were never found
 FEW_CELLS = 0.2  # known share below which a filled copy is mostly guesses, and poor optima are common
 
 
@@ -90,15 +98,42 @@ def few_cells_known(coverage: Coverage | None) -> bool:
 
 def rescue(request: Request, coverage: Coverage | None, sparse: bool) -> Rescue | None:
     """In sparse data one cluster is often missed. With few cells known, a new component is slow to show its worth."""
-    if not searches(request):
+    if not searches(request) or request.objective.prior:
         return None
     if few_cells_known(coverage):
-        tries, sweeps = 8, 25
-    elif sparse and request.method is None:
-        tries, sweeps = 3, 4
-    else:
-        return None
-    return Rescue(tries, sweeps, 2 * request.rank + tries)
+        return Rescue(FEW_CELLS_TRIES, FEW_CELLS_SWEEPS, 2 * request.rank + FEW_CELLS_TRIES)
+    return Rescue(TRIES, SWEEPS, 2 * request.rank + TRIES) if sparse and request.method is None else None
+
+
+def cells_per_unknown(rank: int, coverage: Coverage) -> float:
+    rows = sum(int(np.count_nonzero(counts)) for counts in coverage.counts)
+    return coverage.known / (rank * (rows - len(coverage.counts) + 1))
+
+
+def scouts(request: Request, coverage: Coverage | None) -> bool:
+    """Whether to look for a much closer fit than the first. With more unknowns than cells, one would mean nothing."""
+    objective = request.objective
+    if coverage is None or not searches(request) or objective.penalised or objective.coupled:
+        return False
+    return (bool(objective.prior) or few_cells_known(coverage)) and cells_per_unknown(request.rank, coverage) > 1
+
+
+def scouting_steps(request: Request) -> int:
+    """A quarter of the iterations are left for the objective itself."""
+    return max(3 * request.max_iter // 4, 1)
+
+
+def scouting_rescue(request: Request, coverage: Coverage) -> Rescue:
+    tries = TRIES
+    if few_cells_known(coverage) and cells_per_unknown(request.rank, coverage) >= FINDABLE:
+        cheapness = CHEAP_TRY / (coverage.known * request.rank**2)
+        tries = round(FEW_CELLS_TRIES * float(np.clip(cheapness, 1, MOST_CHEAPNESS)))
+    return Rescue(tries, FEW_CELLS_SWEEPS, 2 * request.rank + tries)
+
+
+def scout_may_win(error: float, score: float, rank: int, coverage: Coverage) -> bool:
+    """Allowing for what its unknowns fit by chance."""
+    return error**2 < (1 - 1 / cells_per_unknown(rank, coverage)) * (CLEAR_WIN * score) ** 2
 
 
 def redraw_may_pay(error: float, rank: int) -> bool:
@@ -163,28 +198,51 @@ def fill_may_mislead(coverage: Coverage, variation2: float, error2: float, weake
 
 THIN_CELLS = 30  # for each component. With more in a slice, least squares adds under 3% to the noise's variance
 THIN_SHARE = 0.5  # a slice that has more of its cells is as good as the data's design meant it to be
-HOLD = 8  # sweeps under a wide prior, in which components find their places before any is pruned
-WIDTH = 5.0  # of that prior, over the spread that would explain the data's variance
-JITTER = 0.5  # of a random start, over the same
+WIDTH = 10.0  # of the first prior, over the spread that would explain the data's variance
+JITTER = 0.1  # of a random start, over the same
+# A component that the bound prunes never returns, and a weak one takes tens of sweeps to find its place. On ratings
+# with six planted tastes, all survive these stages, and half of them do without.
+HELD_SWEEPS = 3  # under that first prior
+TEMPERED_SWEEPS, FIRST_NOISE_SHARE = 40, 0.55  # over which the noise that rows reckon with rises to all of it
+RESTING_SWEEPS = 15  # in which a mode that is not thin stays level, or each of its rows takes a component for itself
+
+
+def thin_modes(coverage: Coverage | None, rank: int) -> list[int]:
+    """Those in which some slice has cells, but too few for least squares."""
+    return [
+        mode
+        for mode, counts in enumerate(coverage.counts if coverage else ())
+        if coverage and ((counts > 0) & (counts < THIN_CELLS * rank) & (coverage.shares(mode) < THIN_SHARE)).any()
+    ]
 
 
 def is_thin(coverage: Coverage | None, rank: int) -> bool:
-    """Whether some slice has cells, but too few for least squares."""
-    if coverage is None:
-        return False
-    return any(
-        ((counts > 0) & (counts < THIN_CELLS * rank) & (coverage.shares(mode) < THIN_SHARE)).any()
-        for mode, counts in enumerate(coverage.counts)
-    )
+    return bool(thin_modes(coverage, rank))
+
+
+def settling(request: Request, coverage: Coverage | None, number: int) -> list[Sweep]:
+    """The first sweeps from random start ``number``. They take half of the iterations at most."""
+    free = request.objective.free
+    thin = [mode for mode in thin_modes(coverage, request.rank) if mode in free]
+    resting = [mode for mode in free if mode not in thin] if len(thin) > 1 and number % 2 == 0 else []
+    shares = [1.0] * HELD_SWEEPS + np.linspace(FIRST_NOISE_SHARE, 1, TEMPERED_SWEEPS).tolist()
+    sweeps = [
+        Sweep(place >= HELD_SWEEPS, share, resting if place < RESTING_SWEEPS else (), marginal=True)
+        for place, share in enumerate(shares)
+    ]
+    kept = np.linspace(0, len(sweeps) - 1, min(len(sweeps), request.max_iter // 2))
+    return [sweeps[round(place)] for place in kept]
 
 
 def wants_prior(request: Request, coverage: Coverage | None) -> bool:
-    """A penalty of the user's is the prior that they chose."""
+    """A penalty of the user's is the prior that they chose. With few cells known, even slices that have many
+    leave room for a component that is small on those and huge elsewhere.
+    """
     objective = request.objective
     if objective.prior is not None:
         return objective.prior
     restricted = objective.penalised or objective.coupled or objective.keep_scale
-    return not restricted and is_thin(coverage, request.rank)
+    return not restricted and (is_thin(coverage, request.rank) or few_cells_known(coverage))
 
 
 # ---- Passes

@@ -47,13 +47,14 @@ def redraw_weakest(search: Search, best: Run, rescue: Rescue | None) -> Run:
 
 
 def _redrawn(search: Search, factors: Factors, number: int, failures: int) -> Start:
-    """Every other try looks where the residual is largest, and the rest look everywhere."""
+    """Some tries look where the residual is largest: fewer with gaps, where one slice tells little."""
     problem, request = search.problem, search.request
     weakest = int(np.argsort(_worth(problem, factors))[failures // SAME_COMPONENT % request.rank])
     start = [host(factor).copy() for factor in factors]
-    fresh = random_factors(problem, request, 1, REDRAW, number // 2)
+    fresh = random_factors(problem, request, 1, REDRAW, number if problem.coverage else number // 2)
     first, *_, last = problem.order
-    if failures % 2 and (residuals := _slice_residuals(problem, factors, last)) is not None:
+    aimed = failures % (2 if problem.coverage is None else SAME_COMPONENT) == 1
+    if aimed and (residuals := _slice_residuals(problem, factors, last)) is not None:
         fresh[last][:, 0] = residuals == problem.layout.max(float(residuals.max(initial=-np.inf)))
     for factor, column in zip(start, fresh):
         factor[:, weakest] = column[:, 0] / np.sqrt(problem.layout.sum(float(np.square(column).sum())))

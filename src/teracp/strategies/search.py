@@ -49,6 +49,14 @@ class Search:
         stopping = Stopping(policy.tolerance(request), request.max_iter, self.problem.dtype)
         return Run(self.make(self.problem, start, request), stopping, self.resources)
 
+    def follow(self, run: Run) -> Run:
+        """Go on to the end from where a run under another objective has stopped, if iterations are left."""
+        if run.stop_reason == "interrupted" or len(run.history) >= self.request.max_iter:
+            return run
+        follower = self.launch(Start(run.step.factors, cold=False), len(run.history)).advance()
+        follower.history = run.history + follower.history
+        return follower
+
 
 class Race:
     """Gives each start a heat, and yields the runs that are to be finished.

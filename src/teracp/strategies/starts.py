@@ -26,6 +26,7 @@ class Start(NamedTuple):
 
     factors: Factors
     cold: bool  #: whether some component knows nothing of the data yet, and must be given time to settle
+    number: int = 0  #: among the random starts
 
 
 def starting_points(problem: Problem, request: Request) -> Iterator[Start]:
@@ -40,7 +41,7 @@ def starting_point(problem: Problem, request: Request, number: int) -> Start:
         factors = hosvd_start(problem, request)
     else:
         factors = random_factors(problem, request, request.rank, RANDOM, number)
-    return Start([_prepared(problem, request, mode, factor) for mode, factor in enumerate(factors)], cold=True)
+    return Start([_prepared(problem, request, mode, factor) for mode, factor in enumerate(factors)], True, number)
 
 
 def _norms(problem: Problem, factor: np.ndarray) -> np.ndarray:
