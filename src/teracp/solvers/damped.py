@@ -6,7 +6,7 @@ So one reading of the data moves every mode, whatever the constraints.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from ..core.algebra import Factors, balancing, gram, hadamard, inner
 from ..core.seams import Layout, Problem, Slope, collect
 from ..objectives.objective import Objective
-from .driver import Solver, Step
+from .driver import Step
 from .gauss_newton import NewtonModel
 from .surrogate import SurrogateModel
 from .tracker import resolution
@@ -36,6 +36,13 @@ class Pace(NamedTuple):
     thorough: bool = False  #: whether a slope costs so much that each local model should be solved to the end
     #: ``(objective, predicted gain) ->`` whether to stop without trying the step.
     enough: Callable[[float, float], bool] = lambda objective, gain: False
+    too_stiff: float = 1.6  #: a gain over its prediction that shows the local model to be so. At 2 the data is flat
+    patience: float = math.inf  #: such steps, before giving up
+
+
+class Ending(NamedTuple):
+    factors: Factors
+    too_stiff: bool = False  #: if not, the steps have converged
 
 
 def slopes_of(problem: Problem, start: Factors) -> Callable[[Factors], Slope]:
@@ -78,8 +85,13 @@ def damped_steps(
     slope: Slope,
     objective: Objective,
     pace: Pace,
-) -> Solver:
-    """Yield each step that lowers the objective. ``factors`` must come from ``balanced``, and have that ``slope``."""
+    on_residual: bool = False,
+) -> Generator[Step, None, Ending]:
+    """Yield each step that lowers the objective. ``factors`` must come from ``balanced``, and have that ``slope``.
+
+    ``on_residual`` says that slopes are taken on the residual itself.
+    """
+    too_stiff = 0
     damping, here = pace.damping, step_at(problem, objective, factors, slope)
     while True:
         model: LocalModel = (
@@ -91,7 +103,7 @@ def damped_steps(
         for rejections in range(MAX_REJECTIONS):
             trial, predicted = model.solve(damping, pace.thorough)
             if pace.enough(value, predicted) or not predicted > LEAST_GAIN * value:
-                return "converged"
+                return Ending(here.factors)
             trial = balanced(trial, objective, problem.layout, problem.dtype)
             slope = slope_at(trial)
             there = step_at(problem, objective, trial, slope)
@@ -100,8 +112,11 @@ def damped_steps(
                 break
             damping *= 2.0 ** (rejections + 1)
         else:
-            return "converged"
+            return Ending(here.factors)
         damping = max(damping * max(FASTEST_EASING, 1 - (2 * min(agreement, 1) - 1) ** 3), LEAST_DAMPING)
         here = there
         del model
-        yield here
+        yield here._replace(measured=on_residual)
+        too_stiff += agreement > pace.too_stiff
+        if too_stiff >= pace.patience:
+            return Ending(here.factors, too_stiff=True)

@@ -5,15 +5,12 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from ..core.seams import Problem
-from ..solvers.driver import Run, Solver
-from ..solvers.guarded import guarded_als
-from . import policy
+from ..solvers.driver import Run
+from . import policy, solving
 from .outcome import Outcome
 from .redraw import redraw_weakest
-from .request import Request
 from .search import Race, Search, best_of
-from .starts import Start, starting_points
+from .starts import starting_points
 
 
 def solve(search: Search, method: str, sparse: bool) -> Outcome:
@@ -36,17 +33,13 @@ def _sweep_cost(search: Search) -> int:
     return search.problem.entries * rank * (max(rank, 2) if search.problem.coverage else 2)
 
 
-def _guarded(problem: Problem, start: Start, request: Request) -> Solver:
-    return guarded_als(problem, start.factors, request.objective)
-
-
 def _scouted(search: Search, best: Run) -> Run:
     """Thin data with little noise has many poor optima. Search among them by a method that prunes nothing."""
     problem, request = search.problem, search.request
     assert problem.coverage is not None
     objective = dataclasses.replace(request.objective, prior=False)
     plain = request.but(objective=objective, tol=policy.SCOUTING_TOL, max_iter=policy.scouting_steps(request))
-    scouting = Search(problem, plain, search.resources, _guarded)
+    scouting = Search(problem, plain, search.resources, solving.guarded)
     effort = policy.Effort(
         policy.affordable_starts(_sweep_cost(search), policy.DIRECT_STARTS), math.inf, thorough=False
     )

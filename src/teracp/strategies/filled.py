@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
+from collections.abc import Iterable
 from typing import cast
 
 import numpy as np
@@ -24,18 +26,20 @@ from .compressed import solve_compressed
 from .outcome import Outcome
 from .request import SUBSPACE, Request
 from .search import Search, best_of
-from .starts import Start
+from .starts import Start, starting_point
 
 
 def solve(problem: GapsProblem, request: Request, resources: Resources) -> Outcome:
     """Under a prior, least squares only leads the way."""
-    plain = request.but(objective=dataclasses.replace(request.objective, prior=False))
-    if request.objective.prior:
-        plain = plain.but(tol=policy.ROUGH_TOL, max_iter=policy.rough_steps(request))
     with resources.monitor.phase("solve"):
-        runs, details = _runs(problem, Search(problem, plain, resources, on_residual))
         if request.objective.prior:
-            runs = [Search(problem, request, resources, solving.alternating).follow(run.advance()) for run in runs]
+            objective = dataclasses.replace(request.objective, prior=False)
+            plain = request.but(objective=objective, max_iter=policy.rough_steps(request))
+            runs, details = _runs(problem, Search(problem, plain, resources, solving.guarded))
+            finalists = [run.advance() for run in runs] if request.starts else [best_of(runs)]
+            runs = map(Search(problem, request, resources, solving.alternating).follow, finalists)
+        else:
+            runs, details = _runs(problem, Search(problem, request, resources, solving.alternating))
         best = best_of(runs)
     return Outcome.of(problem, best, "auto (compressed start)", resources, **details)
 
@@ -47,8 +51,9 @@ def in_problem_units(problem: Problem, request: Request) -> Factors:
     return request.objective.feasible(factors)
 
 
-def _runs(problem: GapsProblem, search: Search) -> tuple[list[Run], dict[str, int]]:
+def _runs(problem: GapsProblem, by_rows: Search) -> tuple[Iterable[Run], dict[str, int]]:
     """Those that are to be finished. The first does not depend on the number of starts."""
+    search = dataclasses.replace(by_rows, make=functools.partial(on_residual, by_rows=by_rows.make))
     request, resources, coverage = search.request, search.resources, cast(Coverage, problem.coverage)
     mean = [np.full((length, 1), 1.0 if mode else coverage.mean) for mode, length in enumerate(problem.shape)]
     variation = problem.norm2 - coverage.known * coverage.mean**2
@@ -78,6 +83,11 @@ def _runs(problem: GapsProblem, search: Search) -> tuple[list[Run], dict[str, in
         best = run.succeed(best) if run.score < best.score else best
         if not gained:
             break
+    if request.starts is None and problem.has_rows and policy.searches(request):
+        count = policy.affordable_starts(problem.entries * request.rank**2, policy.DIRECT_STARTS)
+        drawn = (by_rows.launch(starting_point(problem, request, number)) for number in range(count - 1))
+        heats = (run.advance(policy.GAPS_HEAT - len(run.history)) for run in itertools.chain([best], drawn))
+        return [min(heats, key=lambda run: run.score)], details
     if (request.starts or 1) == 1:
         return [best], {} if request.starts else details
     guess = best.step.factors
@@ -85,15 +95,21 @@ def _runs(problem: GapsProblem, search: Search) -> tuple[list[Run], dict[str, in
     return [best, *(search.launch(Start(other.factors, cold=False)) for other in others)], race.details
 
 
-def on_residual(problem: Problem, start: Start, request: Request) -> Solver:
-    objective, slope_at = request.objective, cast(GapsProblem, problem).slope
-    least_gain = policy.UNTRIED_GAIN * policy.tolerance(request)
-    factors = balanced(start.factors, objective, problem.layout, problem.dtype)
-    slope = slope_at(factors)
-    yield step_at(problem, objective, factors, slope)._replace(measured=True)
+def on_residual(problem: Problem, start: Start, request: Request, by_rows: solving.MakeSolver) -> Solver:
+    """Damped steps take the gaps to be evenly spread. Where they crawl, each row's own equations take over."""
+    assert isinstance(problem, GapsProblem)
+    objective, least_gain = request.objective, policy.UNTRIED_GAIN * policy.tolerance(request)
     pace = Pace(enough=lambda value, gain: gain < least_gain * value)
-    steps = damped_steps(problem, slope_at, factors, slope, objective, pace)
+    if problem.has_rows:
+        pace = pace._replace(patience=policy.PATIENCE)
+        if policy.rows_are_cheap(problem.entries, request.rank):
+            pace = pace._replace(too_stiff=0.0, patience=policy.SMALL_PATIENCE)
+    factors = balanced(start.factors, objective, problem.layout, problem.dtype)
+    slope = problem.slope(factors)
+    yield step_at(problem, objective, factors, slope)._replace(measured=True)
+    steps = damped_steps(problem, problem.slope, factors, slope, objective, pace, on_residual=True)
     del factors, slope
-    for step in steps:
-        yield step._replace(measured=True)
-    return "converged"
+    ending = yield from steps
+    return (
+        (yield from by_rows(problem, Start(ending.factors, cold=False), request)) if ending.too_stiff else "converged"
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,7 @@ class DensePlan:
     room: int  #: bytes for the nodes of a tree, or for compressing
     survey: Survey | None  #: None if the data is yet to be read into memory, and will then be planned for again
     fills: bool = False  #: whether gaps are filled for a start, or the fit is by each row's own equations throughout
+    by_rows: bool = False  #: whether there is memory for those equations
 
     def __str__(self) -> str:
         return f"in memory, {self.text}"
@@ -94,27 +96,31 @@ def _sized(source: Source, request: Request, resources: Resources, found: Survey
     scratch = 2 * min(whole, arrays.CARD_BYTES) if resources.card else _scratch(source, rank, resources.threads)
     need = copy + scratch + solving.working_bytes(shape, request, newton)
     need += residual_bytes(shape, size, rank, resources.threads.count, fills)
-    trees = [] if fills and not prior else [rank]
     if fills:
         need += 3 * whole // shape[-1] * core_shape(shape, rank)[-1]
-    if coverage and trees:
-        columns = pattern_columns(rank, prior)
-        need += whole + source.size + 8 * columns * (sum(shape) + 3 * max(shape)) + 64 * rank**2
-        trees.append(columns)
-    least = sum(8 * tree_plan(shape, columns, None, 0).entries for columns in trees)
-    memory.require(
-        resources.held + need + least,
-        resources.held + resources.room,
-        f"a fit in {'the GPU' if resources.card else 'memory'}",
-    )
+    least, by_rows = 0 if fills else size * tree_plan(shape, rank, None, 0).entries, False
+    if coverage:
+        held, nodes = _by_rows_bytes(shape, size, rank, prior)
+        helps = policy.gaps_may_cluster(coverage) and need + held + nodes <= resources.room
+        if by_rows := prior or not fills or helps:
+            need, least = need + held, nodes
+    purpose = f"a fit in {'the GPU' if resources.card else 'memory'}"
+    memory.require(resources.held + need + least, resources.held + resources.room, purpose)
     # CuPy copies a product to transpose it.
     room = min((resources.room - need) // (2 if resources.card else 1), max(whole, AMPLE_ROOM))
     if coverage:
         text = gaps.GapsProblem.name if fills else "dense trees for the values and the gaps"
-        return DensePlan(text, need + (room if trees else 0), room, found, fills)
+        return DensePlan(text, need + (room if by_rows else 0), room, found, fills, by_rows)
     tree = tree_plan(shape, rank, None, room // size)
     compressing = min(compressed.extra_bytes(source.shape, size, request), room)
     return DensePlan(str(tree), need + max(tree.entries * size, compressing), room, found)
+
+
+def _by_rows_bytes(shape: tuple[int, ...], itemsize: int, rank: int, prior: bool) -> tuple[int, int]:
+    """For each row's own equations: the copy, the pattern and its factors; and the least that two trees take."""
+    columns = pattern_columns(rank, prior)
+    held = (itemsize + 1) * math.prod(shape) + 8 * columns * (sum(shape) + 3 * max(shape)) + 64 * rank**2
+    return held, 2 * 8 * tree_plan(shape, columns, None, 0).entries
 
 
 def _scratch(source: Source, rank: int, threads: Threads) -> int:
@@ -150,4 +156,8 @@ def _problem(stored: Stored, planned: DensePlan, found: Survey, products: Produc
         prior = policy.wants_prior(request, found.coverage)
         return gaps.masked(stored, found, request.rank, prior, products, room, textbook)
 
-    return gaps.GapsProblem(stored, found, products, by_rows) if planned.fills else by_rows()
+    if not planned.fills:
+        return by_rows()
+    return gaps.GapsProblem(
+        stored, found, products.for_residuals(stored.data, request.rank), by_rows if planned.by_rows else None
+    )

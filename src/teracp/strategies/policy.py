@@ -20,7 +20,7 @@ PRIOR_TOL = 2e-5  # held-out error is level long before the evidence bound is, w
 def tolerance(request: Request) -> float:
     if request.tol is not None:
         return request.tol
-    return PRIOR_TOL if request.objective.prior else DEFAULT_TOL
+    return PRIOR_TOL if request.objective.prior and request.method is None else DEFAULT_TOL
 
 
 # ---- Starts
@@ -149,11 +149,18 @@ NEWTON_ITERATIONS = 100  # of conjugate gradients in a step, counting its set-up
 NEWTON_SWEEPS = 4  # that a step's inner work may cost
 EASING, EASING_SWEEPS = (0.03, 0.1, 0.3), 8  # shares of a penalty that a random start meets first, and for how long
 UNTRIED_GAIN = 0.02  # of the tolerance: a step that promises less is not worth a reading of data with gaps
-ROUGH_TOL, ROUGH_STEPS = 1e-4, 100  # where least squares only leads to a fit under a prior
+PATIENCE = 10  # crawling steps, which cost about what setting up each row's own equations does
+GAPS_HEAT = 50  # iterations after which the filled start is compared with random ones
+SMALL_PATIENCE = 30  # steps of any kind, where those equations are cheap
+
+
+def rows_are_cheap(entries: int, rank: int) -> bool:
+    return entries * rank**2 <= 2 * CHEAP_SWEEP
 
 
 def rough_steps(request: Request) -> int:
-    return max(min(ROUGH_STEPS, request.max_iter // 2), 1)
+    """Where least squares only leads to a fit under a prior."""
+    return max(request.max_iter // 2, 1)
 
 
 def newton_pays(order: int, rank: int, entries: int) -> bool:
@@ -172,6 +179,7 @@ def easing_sweeps(request: Request) -> int:
 WORTH_COMPRESSING = 3  # times smaller that a core must be
 RECOMPRESS = 0.02  # compress again while a round lowers the error by this share
 MOST_FILLS, FILL_HEAT = 8, 8  # rounds of guessing the gaps, and the steps on the data that each is given
+EVEN_SHARE = 0.9  # of the known share: what every slice has, if the gaps are few or at random
 FILL_NOISE = 0.1  # of a component's energy, by which the first guesses must be off to hide it
 
 
@@ -183,6 +191,11 @@ def fills_gaps(request: Request, coverage: Coverage) -> bool:
     """If not, each row's own equations serve throughout. With one free mode they are solved at once."""
     known_enough = coverage.share >= (THIN_SHARE if request.objective.prior else FEW_CELLS)
     return request.method is None and known_enough and len(request.objective.free) > 1
+
+
+def gaps_may_cluster(coverage: Coverage) -> bool:
+    """Enough to make damped steps crawl."""
+    return any(coverage.shares(mode).min() < EVEN_SHARE * coverage.share for mode in range(len(coverage.counts)))
 
 
 def fill_may_mislead(coverage: Coverage, variation2: float, error2: float, weakest2: float) -> bool:
@@ -198,6 +211,7 @@ def fill_may_mislead(coverage: Coverage, variation2: float, error2: float, weake
 
 THIN_CELLS = 30  # for each component. With more in a slice, least squares adds under 3% to the noise's variance
 THIN_SHARE = 0.5  # a slice that has more of its cells is as good as the data's design meant it to be
+LOPSIDED_WORK = 1e9  # known cells times the rank squared. Beyond it slices are large, and a prior costs many times more
 WIDTH = 10.0  # of the first prior, over the spread that would explain the data's variance
 JITTER = 0.1  # of a random start, over the same
 # A component that the bound prunes never returns, and a weak one takes tens of sweeps to find its place. On ratings
@@ -235,14 +249,20 @@ def settling(request: Request, coverage: Coverage | None, number: int) -> list[S
 
 
 def wants_prior(request: Request, coverage: Coverage | None) -> bool:
-    """A penalty of the user's is the prior that they chose. With few cells known, even slices that have many
-    leave room for a component that is small on those and huge elsewhere.
+    """A penalty of the user's is the prior that they chose.
+
+    With few cells known, even slices that have many leave room for a component that is small on those and
+    huge elsewhere. So does a slice that lacks most of its cells, as beside the scatter in fluorescence.
     """
     objective = request.objective
     if objective.prior is not None:
         return objective.prior
-    restricted = objective.penalised or objective.coupled or objective.keep_scale
-    return not restricted and (is_thin(coverage, request.rank) or few_cells_known(coverage))
+    if coverage is None or objective.penalised or objective.coupled or objective.keep_scale:
+        return False
+    modes = range(len(coverage.counts))
+    lopsided = any(((coverage.counts[mode] > 0) & (coverage.shares(mode) < THIN_SHARE)).any() for mode in modes)
+    small = coverage.known * request.rank**2 <= LOPSIDED_WORK
+    return is_thin(coverage, request.rank) or few_cells_known(coverage) or (lopsided and small)
 
 
 # ---- Passes

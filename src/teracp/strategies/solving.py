@@ -14,6 +14,7 @@ from ..solvers.bayes import variational_bayes
 from ..solvers.damped import Pace, balanced, damped_steps, slopes_of
 from ..solvers.driver import Solver
 from ..solvers.easing import eased
+from ..solvers.guarded import guarded_als
 from . import policy
 from .beliefs import beliefs
 from .methods import ALS, GaussNewton
@@ -41,6 +42,10 @@ def alternating(problem: Problem, start: Start, request: Request) -> Solver:
     return solve(start.factors, objective)
 
 
+def guarded(problem: Problem, start: Start, request: Request) -> Solver:
+    return guarded_als(problem, start.factors, request.objective)
+
+
 def newton(problem: Problem, start: Start, request: Request, sweeps: int = 1) -> Solver:
     """Gauss-Newton, once ALS has had ``sweeps`` and has slowed. One sweep gives a start its scale."""
     errors = [math.inf, math.inf]
@@ -54,7 +59,8 @@ def newton(problem: Problem, start: Start, request: Request, sweeps: int = 1) ->
     factors = balanced(step.factors, request.objective, problem.layout, problem.dtype)
     del step
     slope_at = slopes_of(problem, factors)
-    return (yield from damped_steps(problem, slope_at, factors, slope_at(factors), request.objective, Pace()))
+    yield from damped_steps(problem, slope_at, factors, slope_at(factors), request.objective, Pace())
+    return "converged"
 
 
 def fastest(problem: Problem, start: Start, request: Request) -> Solver:

@@ -231,8 +231,8 @@ class _Fit:
         if not self._slope.gradients:
             return "exact"
         pace = Pace(FIRST_DAMPING, thorough=True, enough=enough)
-        for step in damped_steps(problem, problem.slope, self._best.factors, self._slope, request.objective, pace):
-            yield step._replace(measured=True)
+        factors, slope = self._best.factors, self._slope
+        yield from damped_steps(problem, problem.slope, factors, slope, request.objective, pace, on_residual=True)
         return "converged"
 
     def _by_rows(self) -> Solver:

@@ -19,6 +19,7 @@ from .products import Products, around
 
 FLOAT64 = np.dtype(np.float64)
 LARGE = 1 << 22  # entries above which a second round of subspace iteration costs more than it gains
+LARGE_FILLED = 1 << 24  # the same with gaps, whose guesses add noise, and where the mode is not chosen
 
 #: A mode's own stream of random numbers.
 Randomness = Callable[[int], np.random.Generator]
@@ -59,12 +60,6 @@ def working_bytes(shape: Sequence[int], itemsize: int, sizes: Sequence[int]) -> 
     return 2 * itemsize * min(math.prod(shape) // length * size for size, length in zip(sizes, shape))
 
 
-def _basis(
-    covariance: Callable[[np.ndarray], np.ndarray], length: int, size: int, entries: int, rng: np.random.Generator
-) -> np.ndarray:
-    return leading_vectors(covariance, length, size, rng, rounds=1 if entries > LARGE else 2)
-
-
 def compress(problem: DenseProblem, sizes: Sequence[int], rng: Randomness) -> Tucker:
     """Sequentially truncated HOSVD, the mode that shrinks most first. The result is on the host."""
     data, modes, unit = problem.stored.data, list(problem.stored.modes), 1 / problem.scale
@@ -73,7 +68,8 @@ def compress(problem: DenseProblem, sizes: Sequence[int], rng: Randomness) -> Tu
         if sizes[mode] < problem.shape[mode]:
             axis = modes.index(mode)
             covariance = functools.partial(products.covariance, around(data, axis, axis), unit=unit)
-            bases[mode] = basis = _basis(covariance, data.shape[axis], sizes[mode], data.size, rng(mode))
+            rounds = 1 if data.size > LARGE else 2
+            bases[mode] = basis = leading_vectors(covariance, data.shape[axis], sizes[mode], rng(mode), rounds)
             data, unit = multiply_axis(data, axis, basis * unit, products), 1.0
             modes.insert(0, modes.pop(axis))
     return Tucker(np.multiply(host(data).transpose(inverse(modes)), unit, dtype=FLOAT64, order="C"), bases)
@@ -84,7 +80,8 @@ def compress_filled(problem: GapsProblem, guess: Factors, sizes: Sequence[int], 
     stored, filled = problem.stored, problem.filled(guess)
     mode = stored.modes[-1]
     length, size = problem.shape[mode], sizes[mode]
-    basis = _basis(filled.covariance, length, size, problem.entries, rng(mode)) if size < length else np.eye(length)
+    rounds = 1 if problem.entries > LARGE_FILLED else 3
+    basis = leading_vectors(filled.covariance, length, size, rng(mode), rounds) if size < length else np.eye(length)
     shrunk = filled.times(basis).reshape(*stored.data.shape[:-1], size).transpose(inverse(stored.modes))
     rest = DenseProblem(Stored(shrunk, problem.dtype), 1, problem.products, survey=UNSURVEYED)
     tucker = compress(rest, sizes, rng)

@@ -40,23 +40,27 @@ def masked(
 
 
 class GapsProblem(Problem):
-    """``by_rows`` makes the masked problem, if a solver ever asks for an engine."""
+    """``by_rows`` makes the masked problem, if a solver ever asks for an engine. It is None without the memory."""
 
     name = "dense, on the residual"
 
-    def __init__(self, stored: Stored, survey: Survey, products: Products, by_rows: Callable[[], Problem]) -> None:
+    def __init__(
+        self, stored: Stored, survey: Survey, products: Products, by_rows: Callable[[], Problem] | None
+    ) -> None:
         self.stored, self.survey, self.products = stored, survey, products
         self.shape, self.dtype, self.entries = stored.array().shape, stored.data.dtype, stored.data.size
-        self.order, self._by_rows = stored.modes, functools.cache(by_rows)
+        self.order, self.has_rows, self._make_by_rows = stored.modes, by_rows is not None, by_rows
+
+    @functools.cached_property
+    def _by_rows(self) -> Problem:
+        assert self._make_by_rows is not None
+        return self._make_by_rows()
 
     def engine(self, factors: Factors) -> Engine:
-        return self._by_rows().engine(factors)
+        return self._by_rows.engine(factors)
 
     def uncertain_engine(self, factors: Factors) -> UncertainEngine:
-        return self._by_rows().uncertain_engine(factors)
-
-    def covariance(self, mode: int) -> Callable[[np.ndarray], np.ndarray]:
-        return self._by_rows().covariance(mode)
+        return self._by_rows.uncertain_engine(factors)
 
     def _less(self, factors: Factors, cut: int | None = None) -> Residual:
         return Residual(self.stored.data, self.stored.by_axis(factors), self.products, 1 / self.scale, True, cut)
@@ -82,8 +86,8 @@ class Filled:
         self._residual = residual
 
     def _times(self, panel: Panel, basis: np.ndarray, model_times_basis: np.ndarray) -> np.ndarray:
-        _, left, difference, _ = panel
-        return self._residual.serial.contract(difference[:, :, None], basis)[:, :, 0].T + left @ model_times_basis
+        product = self._residual.serial.contract(panel.difference[:, :, None], basis)[:, :, 0]
+        return product.T + panel.left @ model_times_basis
 
     def _placed(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         right = self._residual.right
@@ -97,10 +101,9 @@ class Filled:
         def share(panels: Iterator[Panel]) -> np.ndarray:
             total = namespace(residual.right).zeros(basis.T.shape)
             for panel in panels:
-                _, left, difference, _ = panel
                 product = self._times(panel, *placed)
-                total += residual.serial.contract(difference[None], product)[:, 0]
-                total += (product.T @ left) @ residual.right
+                total += residual.serial.contract(panel.difference[None], product)[:, 0]
+                total += (product.T @ panel.left) @ residual.right
             return host(total)
 
         return np.sum(residual.each_share(share), axis=0).T
@@ -112,7 +115,7 @@ class Filled:
 
         def share(panels: Iterator[Panel]) -> None:
             for panel in panels:
-                product[panel[0]] = self._times(panel, *placed)
+                product[panel.rows] = self._times(panel, *placed)
 
         self._residual.each_share(share)
         return product

@@ -25,6 +25,7 @@ from ...machine.simd import (
     kernel,
     load,
     positive_part,
+    prefetch,
     register_bytes,
     splat,
     store,
@@ -182,6 +183,7 @@ def subtract(width: int, keep: bool, gaps: bool) -> Callable[..., float]:
                     )
                     for row in range(used):
                         at = (i + row) * columns + j
+                        prefetch(x, at + ROWS * columns, width)
                         if j + width <= columns:
                             difference = load(x, at, width) * units - load(model, row * width, width)
                             if gaps:  # NaN has no positive part

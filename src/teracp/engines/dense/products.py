@@ -13,6 +13,7 @@ from ...machine.arrays import beside, host, namespace, on_card, scratch
 from ...machine.threads import SERIAL, Threads, shares, spans
 
 COMPILED_ENTRIES = 1 << 24  # below this, loading the kernels takes longer than they save
+COMPILED_RESIDUAL = 1 << 25  # entries times the rank
 COMPILED_RANK = 48  # above this, BLAS is as good
 PARALLEL_WORK = 1 << 21  # multiplications that are worth a thread
 
@@ -44,6 +45,10 @@ class Products:
     @classmethod
     def for_array(cls, x: np.ndarray, threads: Threads) -> Products:
         return cls() if on_card(x) else cls(threads, x.size >= COMPILED_ENTRIES)
+
+    def for_residuals(self, x: np.ndarray, rank: int) -> Products:
+        """The kernels take a residual and its products three times as fast, so they pay sooner."""
+        return self if on_card(x) else Products(self.threads, self.compiled or x.size * rank >= COMPILED_RESIDUAL)
 
     def ways(self, work: int) -> int:
         return max(1, min(work // PARALLEL_WORK, self.threads.count))

@@ -8,7 +8,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,15 +21,21 @@ from ...machine.threads import SERIAL, shares
 from .products import Products, boxes_of
 
 PANEL_SCRATCHES = 4  # a panel this many times a core's cache stays in the shared one, and dwarfs the interpreter's time
+RIGHT_COST = 8  # of a column of ``right``, which every few rows read again, over a row of ``left``
 LEAST_ROWS = 32  # of a panel, or adding up the products of panels costs as much as making them
 
-#: Some of the matrix's rows, the model's ``left`` for them, the difference there, and its squared norm.
-Panel = tuple[slice, np.ndarray, np.ndarray, float]
+
+class Panel(NamedTuple):
+    box: tuple[slice, slice]  #: its rows of the leading axes but the last, merged, and of that last one
+    rows: slice  #: the same, of the matrix
+    left: np.ndarray
+    difference: np.ndarray
+    error2: float
 
 
-def squarest_cut(shape: Sequence[int]) -> int:
-    """The number of leading axes for which ``left`` and ``right`` are smallest, and ``right`` the smaller."""
-    return min(range(1, len(shape)), key=lambda cut: math.prod(shape[:cut]) + math.prod(shape[cut:]) * 1.01)
+def cheapest_cut(shape: Sequence[int]) -> int:
+    """The number of leading axes for which ``left`` and ``right`` cost least."""
+    return min(range(1, len(shape)), key=lambda cut: math.prod(shape[:cut]) + RIGHT_COST * math.prod(shape[cut:]))
 
 
 def panel_rows(x: np.ndarray, columns: int) -> int:
@@ -36,12 +44,13 @@ def panel_rows(x: np.ndarray, columns: int) -> int:
 
 def working_bytes(shape: Sequence[int], itemsize: int, rank: int, threads: int, slopes: bool) -> int:
     """What measuring the error takes on the host, and with ``slopes`` the gradient too."""
-    cut = squarest_cut(shape)
+    cut = cheapest_cut(shape)
     height, width = math.prod(shape[:cut]), math.prod(shape[cut:])
     needed = rank * (3 * width + height // shape[cut - 1])
     if slopes:
         panel = min(max(PANEL_SCRATCHES * CACHE_BYTES // itemsize, LEAST_ROWS * max(width, shape[-1])), height * width)
-        needed += rank * (2 * height + 4 * threads * width + height * width // math.prod(shape[-2:])) + threads * panel
+        sums = 2 * threads * (2 * width + height // shape[cut - 1] + shape[cut - 1])
+        needed += rank * (sums + height * width // math.prod(shape[-2:])) + threads * panel
     return needed * itemsize
 
 
@@ -60,7 +69,7 @@ class Residual:
         self._products, self._unit, self._gaps, self._xp = products, unit, gaps, namespace(x)
         self.serial = dataclasses.replace(products, threads=SERIAL)  #: for the work on one panel
         self._factors = [beside(factor, x).astype(x.dtype, copy=False) for factor in factors]
-        self._cut, self._rank = cut or squarest_cut(x.shape), factors[0].shape[1]
+        self._cut, self._rank = cut or cheapest_cut(x.shape), factors[0].shape[1]
         *heads, self._last = self._factors[: self._cut]
         self._head = khatri_rao(heads) if heads else self._xp.ones((1, self._rank), x.dtype)
         self.right = self._xp.ascontiguousarray(khatri_rao(self._factors[self._cut :]).T)
@@ -81,53 +90,52 @@ class Residual:
                 first = outer.start * len(self._last) + inner.start
                 rows, difference = slice(first, first + len(left)), buffer[: len(left)]
                 out = difference if keep else None
-                yield (
-                    rows,
-                    left,
-                    difference,
-                    self.serial.subtract(self.matrix[rows], left, self.right, self._unit, self._gaps, out),
-                )
+                error2 = self.serial.subtract(self.matrix[rows], left, self.right, self._unit, self._gaps, out)
+                yield Panel((outer, inner), rows, left, difference, error2)
 
         return self._products.threads.map(lambda part: work(panels(part)), shares(len(boxes), min(ways, len(boxes))))
 
     def error2(self) -> float:
-        return sum(self.each_share(lambda panels: sum(squares for *_, squares in panels), keep=False))
+        return sum(self.each_share(lambda panels: sum(panel.error2 for panel in panels), keep=False))
 
     def whole(self) -> np.ndarray:
         """For a tensor that is one block of a larger one."""
         difference = self._xp.empty(self.matrix.shape, self.matrix.dtype)
 
         def share(panels: Iterator[Panel]) -> None:
-            for rows, _, panel, _ in panels:
-                difference[rows] = panel
+            for panel in panels:
+                difference[panel.rows] = panel.difference
 
         self.each_share(share)
         return difference.reshape([len(factor) for factor in self._factors])
 
     def slope(self) -> Slope:
         """The gradients are by axis. They come from the residual itself, so a small one loses nothing."""
-        weights = self._xp.ascontiguousarray(self.right.T)
-        leading = self._xp.empty((self._rank, len(self.matrix)), self.matrix.dtype)
+        xp, rank, cut = self._xp, self._rank, self._cut
+        weights, head, last = (xp.ascontiguousarray(matrix.T) for matrix in (self.right, self._head, self._last))
 
-        def share(panels: Iterator[Panel]) -> tuple[float, np.ndarray]:
-            error2, trailing = 0.0, self._xp.zeros(self.right.shape)
-            for rows, left, difference, squares in panels:
+        def share(panels: Iterator[Panel]) -> tuple[Any, ...]:
+            """The squared error, and the residual multiplied in all but: the head, the last leading axis, the rest."""
+            error2, sums = 0.0, [xp.zeros(matrix.shape) for matrix in (head, last, self.right)]
+            for (outer, inner), _, left, difference, squares in panels:
+                node = self.serial.contract(difference[:, :, None], weights).reshape(rank, -1, inner.stop - inner.start)
                 error2 += squares
-                leading[:, rows] = self.serial.contract(difference[:, :, None], weights)[:, :, 0]
-                trailing += self.serial.contract(difference[None], left)[:, 0]
-            return error2, trailing
+                sums[0][:, outer] += (node @ last[:, inner, None])[:, :, 0]
+                sums[1][:, inner] += (head[:, None, outer] @ node)[:, 0]
+                sums[2] += self.serial.contract(difference[None], left)[:, 0]
+            return error2, *sums
 
-        errors, trailing = zip(*self.each_share(share))
-        mttkrps = _by_axis(leading, self._factors[: self._cut]) + _by_axis(
-            functools.reduce(np.add, trailing), self._factors[self._cut :]
+        error2, of_head, of_last, of_rest = (
+            functools.reduce(operator.add, parts) for parts in zip(*self.each_share(share))
         )
-        return Slope(sum(errors), [np.negative(mttkrp, dtype=np.float64) for mttkrp in mttkrps])
+        mttkrps = [*_by_axis(of_head, self._factors[: cut - 1]), of_last.T, *_by_axis(of_rest, self._factors[cut:])]
+        return Slope(error2, [-mttkrp for mttkrp in mttkrps])
 
 
 def _by_axis(node: np.ndarray, factors: Factors) -> Factors:
     """Each axis's MTTKRP, from a tensor that has been multiplied in all but the axes of ``factors``."""
-    if len(factors) == 1:
-        return [node.T]
+    if len(factors) <= 1:
+        return [node.T for _ in factors]
     first, rest = factors[0].T.astype(node.dtype), khatri_rao(factors[1:]).T.astype(node.dtype)
     matrices = node.reshape(len(node), first.shape[1], -1)
     return [(matrices @ rest[:, :, None])[:, :, 0].T, *_by_axis((first[:, None, :] @ matrices)[:, 0], factors[1:])]

@@ -14,7 +14,7 @@ from ...machine.arrays import host, namespace
 from ...machine.threads import SERIAL, shares, spans
 from .engine import Stored
 from .products import Products, piece, without_nan
-from .residual import squarest_cut
+from .residual import cheapest_cut
 
 
 def is_moderate(norm2: float, dtype: np.dtype) -> bool:
@@ -51,7 +51,7 @@ def peak(data: np.ndarray) -> float:
 def tally(stored: Stored, products: Products) -> Survey:
     """The known cells of each slice, their mean, and their squared norm, which may have overflowed."""
     shape, xp = stored.data.shape, namespace(stored.data)
-    cut, serial = squarest_cut(shape), dataclasses.replace(products, threads=SERIAL)
+    cut, serial = cheapest_cut(shape), dataclasses.replace(products, threads=SERIAL)
     matrix = stored.data.reshape(math.prod(shape[:cut]), -1)
     by_row = xp.zeros(len(matrix))
     panels = spans(len(matrix), piece(matrix) // matrix.shape[1])
