@@ -46,6 +46,13 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def _let_other_threads_set() -> None:
+    """threadpoolctl gives OpenBLAS to the thread that sets it, and would ignore a later fit from another."""
+    for library in _libraries().lib_controllers:
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
+
+
 class Threads:
     """A pool whose results come back in order, so that sums over them repeat to the bit."""
 
@@ -62,6 +69,7 @@ class Threads:
         with Threads._lock:
             if not Threads._users:
                 Threads._limit = _libraries().limit(limits=1, user_api="blas")
+                _let_other_threads_set()
             Threads._users += 1
         return self
 
@@ -71,6 +79,7 @@ class Threads:
             Threads._users -= 1
             if not Threads._users:
                 Threads._limit.restore_original_limits()
+                _let_other_threads_set()
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Apply ``work`` to every item. The calling thread takes its share."""

@@ -19,7 +19,7 @@ NEGLIGIBLE = 1e-3  # of the tolerance: a gain that is small even if it is growin
 
 #: By the bytes of the data's numbers: the relative error that rounding alone explains, and the one that it
 #: explains where components differ widely in size or nearly cancel, so that a solver stalls sooner.
-EXACT, NEARLY_EXACT = {4: 5e-7, 8: 5e-15}, {4: 2e-6, 8: 1e-11}
+EXACT, NEARLY_EXACT = {4: 5e-7, 8: 5e-15}, {4: 2e-6, 8: 1e-9}
 
 
 class Step(NamedTuple):

@@ -39,8 +39,11 @@ def _starts(search: Search, *first: Factors | None) -> Iterator[Start]:
 def _race(search: Search, problem: DenseProblem, warm: Factors | None = None) -> Race:
     """On a tensor that needs no compressing."""
     request = search.request
+    algebraic = algebraic_start(problem, request, search.resources)
     count = policy.core_starts(problem.entries * request.rank) + (warm is not None)
-    starts = _starts(search, warm, algebraic_start(problem, request, search.resources))
+    if algebraic and len(algebraic) == 2 and not request.objective.restrictions:  # a matrix's SVD cannot be beaten
+        warm, count = None, 1
+    starts = _starts(search, warm, algebraic)
     return Race(search, starts, policy.effort(request, count, policy.HEAT))
 
 

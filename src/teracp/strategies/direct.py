@@ -17,7 +17,7 @@ def solve(search: Search, method: str, sparse: bool) -> Outcome:
     problem, request = search.problem, search.request
     effort = policy.effort(request, policy.direct_starts(request, problem.coverage, _sweep_cost(search)))
     scouts = policy.scouts(request, problem.coverage)
-    rescue = None if scouts else policy.rescue(request, problem.coverage, sparse)
+    rescue = None if scouts else policy.rescue(request, problem.coverage, sparse, _sweep_cost(search))
     race = Race(search, starting_points(problem, request), effort)
     with search.resources.monitor.phase("solve"):
         best = best_of(redraw_weakest(search, run, rescue) for run in race)

@@ -14,7 +14,7 @@ from typing import cast
 
 import numpy as np
 
-from ..core.algebra import Factors, least_loss
+from ..core.algebra import Factors, column_norms, least_loss
 from ..core.seams import Coverage, Problem
 from ..engines.dense.compress import Tucker, compress_filled, core_shape
 from ..engines.dense.gaps import GapsProblem
@@ -51,6 +51,16 @@ def in_problem_units(problem: Problem, request: Request) -> Factors:
     return request.objective.feasible(factors)
 
 
+def false_components(factors: Factors, known_energies: np.ndarray, coverage: Coverage) -> np.ndarray:
+    """Which lie mostly in the gaps, where they have fitted the guesses. As a guess they would confirm themselves."""
+    energies = np.prod([column_norms(factor) for factor in factors], axis=0) ** 2
+    return known_energies < policy.FALSE_SHARE * coverage.share * energies
+
+
+def without(factors: Factors, components: np.ndarray) -> Factors:
+    return [factors[0] * ~components, *factors[1:]]
+
+
 def _runs(problem: GapsProblem, by_rows: Search) -> tuple[Iterable[Run], dict[str, int]]:
     """Those that are to be finished. The first does not depend on the number of starts."""
     search = dataclasses.replace(by_rows, make=functools.partial(on_residual, by_rows=by_rows.make))
@@ -62,27 +72,30 @@ def _runs(problem: GapsProblem, by_rows: Search) -> tuple[Iterable[Run], dict[st
         sizes = core_shape(problem.shape, request.rank)
         return compress_filled(problem, guess, sizes, functools.partial(request.rng, SUBSPACE))
 
-    def start_on(tucker: Tucker, warm: Factors | None) -> tuple[Start, dict[str, int]]:
-        (finalist,), race = solve_compressed(tucker, problem.scale, request.but(starts=None), resources, warm)
+    def start_on(tucker: Tucker) -> tuple[Start, dict[str, int]]:
+        (finalist,), race = solve_compressed(tucker, problem.scale, request.but(starts=None), resources)
         return Start(finalist.factors, cold=False), race.details
 
     if request.has_whole_start and problem.residual(given := in_problem_units(problem, request)) < variation:
         start, details = Start(given, cold=False), dict[str, int]()
     else:
-        start, details = start_on(compressed(mean), None)
+        start, details = start_on(compressed(mean))
     best = search.launch(start).advance(policy.FILL_HEAT)
-    for _ in range(0 if request.has_start else policy.MOST_FILLS):
-        spent, factors = len(best.history), best.step.factors
-        if best.stop_reason not in ("", "converged") or spent >= request.max_iter:
+    latest, worth_another = best, False
+    for fills in range(0 if request.has_start else policy.MOST_FILLS):
+        spent, factors = len(best.history), latest.step.factors
+        if latest.stop_reason not in ("", "converged") or spent >= request.max_iter:
             break
-        if not policy.fill_may_mislead(coverage, variation, best.step.error**2 * problem.norm2, least_loss(factors)):
+        false = false_components(factors, problem.known_energies(factors), coverage)
+        if not fills:
+            error2 = best.step.error**2 * problem.norm2
+            worth_another = policy.fill_may_mislead(coverage, variation, error2, least_loss(factors))
+        if not worth_another and not (false.any() and fills < policy.FALSE_FILLS):
             break
-        start, details = start_on(compressed(factors), factors)
-        run = search.launch(start, spent).advance(policy.FILL_HEAT)
-        gained = run.score < (1 - policy.RECOMPRESS) * best.score
-        best = run.succeed(best) if run.score < best.score else best
-        if not gained:
-            break
+        start, details = start_on(compressed(without(factors, false)))
+        latest = search.launch(start, spent).advance(policy.FILL_HEAT)
+        worth_another = latest.score < (1 - policy.RECOMPRESS) * best.score
+        best = latest.succeed(best) if latest.score < best.score else best
     if request.starts is None and problem.has_rows and policy.searches(request):
         count = policy.affordable_starts(problem.entries * request.rank**2, policy.DIRECT_STARTS)
         drawn = (by_rows.launch(starting_point(problem, request, number)) for number in range(count - 1))

@@ -75,6 +75,9 @@ def core_starts(multiplications: float) -> int:
 
 GAIN = 1e-3  # of the score, for a try to count
 TRIES, SWEEPS = 3, 4  # failed tries in a row that end a search, and the sweeps that each is given
+TINY_SWEEP, TINY_TRIES = 1e5, 10  # multiplications below which a try takes a millisecond, and more are made
+TANGLED, MOST_TANGLED = 0.8, 4  # a component's worth over its own energy, and how many below that are redrawn together
+MOST_SWEEPS, SLOWING = 25, 3  # of a try that is catching up, and by how much its gains are expected to slow
 FEW_CELLS_TRIES, FEW_CELLS_SWEEPS = 8, 25
 CHEAP_TRY, MOST_CHEAPNESS = 2e6, 4  # multiplications in a sweep below which there are more tries, up to so many times
 SCOUTING_TOL = 2e-5  # it is looking for gains far larger
@@ -96,13 +99,22 @@ def few_cells_known(coverage: Coverage | None) -> bool:
     return coverage is not None and coverage.share < FEW_CELLS
 
 
-def rescue(request: Request, coverage: Coverage | None, sparse: bool) -> Rescue | None:
+def rescue(request: Request, coverage: Coverage | None, sparse: bool, multiplications: float) -> Rescue | None:
     """In sparse data one cluster is often missed. With few cells known, a new component is slow to show its worth."""
     if not searches(request) or request.objective.prior:
         return None
     if few_cells_known(coverage):
         return Rescue(FEW_CELLS_TRIES, FEW_CELLS_SWEEPS, 2 * request.rank + FEW_CELLS_TRIES)
-    return Rescue(TRIES, SWEEPS, 2 * request.rank + TRIES) if sparse and request.method is None else None
+    if not sparse or request.method is not None:
+        return None
+    tries = TINY_TRIES if multiplications < TINY_SWEEP else TRIES
+    return Rescue(tries, SWEEPS, 2 * (request.rank + tries))
+
+
+def may_catch_up(scores: list[float], goal: float) -> bool:
+    """Whether a try deserves another sweep. Taking a component from a tangled group sets the others back at first."""
+    sweeps_left = MOST_SWEEPS - len(scores)
+    return len(scores) > 1 and 0 < scores[-1] - goal < sweeps_left * (scores[-2] - scores[-1]) / SLOWING
 
 
 def cells_per_unknown(rank: int, coverage: Coverage) -> float:
@@ -180,6 +192,8 @@ WORTH_COMPRESSING = 3  # times smaller that a core must be
 RECOMPRESS = 0.02  # compress again while a round lowers the error by this share
 MOST_FILLS, FILL_HEAT = 8, 8  # rounds of guessing the gaps, and the steps on the data that each is given
 EVEN_SHARE = 0.9  # of the known share: what every slice has, if the gaps are few or at random
+FALSE_FILLS = 3  # rounds that a false component earns. Beyond the data's rank there may always be one
+FALSE_SHARE = 0.5  # of a component's fair share of its energy on the known cells
 FILL_NOISE = 0.1  # of a component's energy, by which the first guesses must be off to hide it
 
 

@@ -6,7 +6,8 @@ while a real component is missed. One that is drawn afresh is fitted to what the
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,41 +25,70 @@ SAME_COMPONENT = 4  # failed tries after which the next weakest is redrawn inste
 SHIFT = 1e-10  # of a Gram matrix's diagonal, since two components may be the same
 
 
+class _Try(NamedTuple):
+    components: list[int]
+    aimed: bool  #: at the slice with the largest residual, and else drawn from everywhere
+
+
 def redraw_weakest(search: Search, best: Run, rescue: Rescue | None) -> Run:
-    """Finish a run, and then replace the component that explains least, for as long as that pays."""
+    """Finish a run, and then replace the components that explain least, for as long as that pays."""
     best.advance()
-    failures = 0
-    for number in range(rescue.most if rescue else 0):
-        assert rescue is not None
+    if rescue is None:
+        return best
+    tries: list[_Try] | None = None  # those that are left for the best run
+    for number in range(rescue.most):
         spent = len(best.history)
-        if failures == rescue.tries or best.stop_reason != "converged" or spent >= search.request.max_iter:
+        if tries == [] or best.stop_reason != "converged" or spent >= search.request.max_iter:
             break
         if search.problem.coverage is None and not policy.redraw_may_pay(best.step.error, search.request.rank):
             break
-        run = search.launch(_redrawn(search, best.step.factors, number, failures), spent).advance(rescue.sweeps)
-        if run.score < (1 - policy.GAIN) * best.score:
-            best, failures = run.succeed(best).advance(), 0
-        else:
-            failures += 1
+        tries = tries or _tries(search.problem, best.step.factors, rescue.tries)
+        run = search.launch(_redrawn(search, best.step.factors, tries.pop(0), number), spent).advance(rescue.sweeps)
+        goal = (1 - policy.GAIN) * best.score
+        while not run.stop_reason and policy.may_catch_up([math.sqrt(r.objective) for r in run.history], goal):
+            run.advance(1)
+        if run.score < goal:
+            best, tries = run.succeed(best).advance(), None
         if run.stop_reason == "interrupted":
             break
         del run  # frees its engine before the next is made
     return best
 
 
-def _redrawn(search: Search, factors: Factors, number: int, failures: int) -> Start:
-    """Some tries look where the residual is largest: fewer with gaps, where one slice tells little."""
+def _tries(problem: Problem, factors: Factors, count: int) -> list[_Try]:
+    """The weakest components, and then those that are tangled: three may hold two clusters, and none be spare."""
+    worth = _worth(problem, factors)
+    weakest = np.argsort(worth).tolist()
+    tries = [_Try([weakest[n // SAME_COMPONENT % len(weakest)]], n % SAME_COMPONENT == 1) for n in range(count)]
+    if problem.coverage is None:
+        shares = worth / hadamard(_grams(problem, factors)).diagonal().clip(min=1e-300)
+        tangled = [int(c) for c in np.argsort(shares)[: policy.MOST_TANGLED] if shares[c] < policy.TANGLED]
+        tries += [_Try(tangled, aimed=True)] if len(tangled) > 1 else []
+    return tries
+
+
+def _redrawn(search: Search, factors: Factors, attempt: _Try, number: int) -> Start:
+    """Several components are all taken out, and come back one by one, each to what the others then leave."""
+    factors = [host(factor).copy() for factor in factors]
+    *earlier, last = attempt.components
+    for factor in factors if earlier else ():
+        factor[:, attempt.components] = 0
+    for component in earlier:
+        run = search.launch(_with_new(search, factors, component, attempt.aimed, number)).advance(policy.SWEEPS)
+        factors = [host(factor).copy() for factor in run.step.factors]
+        del run
+    return _with_new(search, factors, last, attempt.aimed, number)
+
+
+def _with_new(search: Search, start: Factors, component: int, aimed: bool, number: int) -> Start:
     problem, request = search.problem, search.request
-    weakest = int(np.argsort(_worth(problem, factors))[failures // SAME_COMPONENT % request.rank])
-    start = [host(factor).copy() for factor in factors]
-    fresh = random_factors(problem, request, 1, REDRAW, number if problem.coverage else number // 2)
+    fresh = random_factors(problem, request, 1, REDRAW, number)
     first, *_, last = problem.order
-    aimed = failures % (2 if problem.coverage is None else SAME_COMPONENT) == 1
-    if aimed and (residuals := _slice_residuals(problem, factors, last)) is not None:
+    if aimed and (residuals := _slice_residuals(problem, start, last)) is not None:
         fresh[last][:, 0] = residuals == problem.layout.max(float(residuals.max(initial=-np.inf)))
     for factor, column in zip(start, fresh):
-        factor[:, weakest] = column[:, 0] / np.sqrt(problem.layout.sum(float(np.square(column).sum())))
-    start[first][:, weakest] = 0  # so the others are undisturbed until it is solved for
+        factor[:, component] = column[:, 0] / np.sqrt(problem.layout.sum(float(np.square(column).sum())))
+    start[first][:, component] = 0  # so the others are undisturbed until it is solved for
     return Start(start, cold=bool(request.objective.penalised))
 
 

@@ -25,7 +25,7 @@ from ..solvers.damped import Pace, balanced, damped_steps, step_at
 from ..solvers.driver import EXACT, Run, Solver, Step, Stopping
 from . import policy, solving
 from .compressed import refine_compressed, solve_compressed
-from .filled import in_problem_units
+from .filled import false_components, in_problem_units, without
 from .methods import Method, Streamed
 from .outcome import Outcome
 from .request import Request
@@ -91,7 +91,7 @@ class _Fit:
     def __init__(self, scanner: Scanner, request: Request) -> None:
         self._scanner, self._asked, self._request = scanner, request, request
         self._passes, self._layout = Passes(scanner), scanner.resources.layout
-        self._survey: Survey | None = None  # not until the gaps, if there are any, have been counted
+        self._false = np.zeros(request.rank, bool)  # the best point's components that lie in the gaps
         self._bases: Factors = []
         self._best, self._slope = Step([], math.inf, math.inf), Slope(math.inf, [])
         self.details: dict[str, int] = {}
@@ -167,7 +167,7 @@ class _Fit:
         warm = self._request.has_whole_start and not self._request.starts
         while self._scanner.passes_left >= 2:
             before, bases = self._best.objective, self._bases
-            guess = self._best.factors if self._best.error < 1 else None
+            guess = without(self._best.factors, self._false) if self._best.error < 1 else None
             if warm:
                 stacks = [np.hstack(parts) for parts in zip(self._best.factors, self._slope.gradients, bases)]
                 self._bases = bases = [np.linalg.qr(stack[:, : old.shape[1]])[0] for stack, old in zip(stacks, bases)]
@@ -192,17 +192,19 @@ class _Fit:
         return balanced(factors, self._request.objective, self._passes.layout, self._passes.dtype)
 
     def _surveyed(self, survey: Survey) -> None:
-        self._survey, self.problem = survey, StreamedProblem(self._scanner, survey)
+        self.problem = StreamedProblem(self._scanner, survey)
         self._request = settled(self._asked, self.problem)
 
     def _measure(self, factors: Factors) -> Stage:
         factors = self._balanced(factors)
-        if self._survey is None:
-            slope, survey = self._passes.slope_and_survey(factors)
-            self._surveyed(survey)
-        else:
-            slope = self._passes.slope(factors)
-        return (yield from self._offer(factors, slope))
+        if not self._passes.gaps:
+            return (yield from self._offer(factors, self._passes.slope(factors)))
+        slope, survey, energies = self._passes.slope_and_survey(factors)
+        self._surveyed(survey)
+        serves = yield from self._offer(factors, slope)
+        if self._best.factors is factors and survey.coverage:
+            self._false = false_components(factors, energies, survey.coverage)
+        return serves and not self._false.any()
 
     def _offer(self, factors: Factors, slope: Slope) -> Stage:
         """Keep a point if it is the best. It serves if its residual is too small to hide a component."""

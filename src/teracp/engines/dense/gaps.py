@@ -18,7 +18,7 @@ from ...machine.threads import spans
 from ..masked import MaskedProblem, pattern_columns
 from .engine import UNSURVEYED, DenseProblem, Stored
 from .products import Products, piece, without_nan
-from .residual import Panel, Residual
+from .residual import Panel, Residual, known_energies
 
 
 def masked(
@@ -71,6 +71,9 @@ class GapsProblem(Problem):
     def slope(self, factors: Factors) -> Slope:
         error2, gradients = self._less(factors).slope()
         return Slope(error2, self.stored.by_mode([host(gradient) for gradient in gradients]))
+
+    def known_energies(self, factors: Factors) -> np.ndarray:
+        return known_energies(self.stored.data, self.stored.by_axis(factors), self.products)
 
     def filled(self, guess: Factors) -> Filled:
         return Filled(self._less(guess, cut=len(self.shape) - 1))

@@ -16,7 +16,7 @@ import numpy as np
 
 from ...core.algebra import Factors, khatri_rao
 from ...core.seams import Result, Slope
-from ...machine.arrays import CACHE_BYTES, beside, namespace, scratch
+from ...machine.arrays import CACHE_BYTES, beside, host, namespace, scratch
 from ...machine.threads import SERIAL, shares
 from .products import Products, boxes_of
 
@@ -139,3 +139,14 @@ def _by_axis(node: np.ndarray, factors: Factors) -> Factors:
     first, rest = factors[0].T.astype(node.dtype), khatri_rao(factors[1:]).T.astype(node.dtype)
     matrices = node.reshape(len(node), first.shape[1], -1)
     return [(matrices @ rest[:, :, None])[:, :, 0].T, *_by_axis((first[:, None, :] @ matrices)[:, 0], factors[1:])]
+
+
+def known_energies(x: np.ndarray, factors: Sequence[np.ndarray], products: Products) -> np.ndarray:
+    """Each component's squared norm over the cells where x is not NaN.
+
+    Zero times x, less a model of ones, is minus the pattern of those cells. Its MTTKRP with the squares is the answer.
+    """
+    first, *others = (np.square(host(factor), dtype=np.float64) for factor in factors)
+    columns = [np.column_stack([np.ones(len(squares)), squares]) for squares in (0 * first, *others)]
+    gradient = Residual(x, columns, products, unit=0.0, gaps=True).slope().gradients[0]
+    return np.einsum("ir,ir->r", host(gradient)[:, 1:], first)

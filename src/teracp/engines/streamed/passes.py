@@ -20,7 +20,7 @@ from ..dense.compress import project
 from ..dense.engine import UNSURVEYED, DenseEngine, DenseProblem, Stored
 from ..dense.gaps import masked
 from ..dense.products import Products, without_nan
-from ..dense.residual import Residual
+from ..dense.residual import Residual, known_energies
 from .checkpoint import Sums
 from .scan import Scanner, Term, Work
 
@@ -180,16 +180,20 @@ class Passes:
 
         return self._slope_of(self._scan("gradient", work, shapes, placed))
 
-    def slope_and_survey(self, factors: Factors) -> tuple[Slope, Survey]:
-        """For data with gaps: the slope, and where the known cells are."""
+    def slope_and_survey(self, factors: Factors) -> tuple[Slope, Survey, np.ndarray]:
+        """For data with gaps: the slope, where the known cells are, and each component's squared norm over those."""
         placed = self._placed(factors)
-        shapes = {"error": (), "sums": (2,)} | self._per_mode("mode", placed[0].shape[1]) | self._per_mode("known")
+        rank = placed[0].shape[1]
+        shapes = (
+            {"error": (), "sums": (2,), "energies": (rank,)} | self._per_mode("mode", rank) | self._per_mode("known")
+        )
 
         def work(block: np.ndarray, box: Box) -> Iterator[Term]:
             stored = Stored(block, self.dtype)
             norm2, _, coverage = surveys.tally(stored, self.products)
             assert coverage is not None
             yield "sums", None, (norm2, coverage.mean * coverage.known)
+            yield "energies", None, known_energies(stored.data, stored.by_axis(_rows(factors, box)), self.products)
             for mode, counts in enumerate(coverage.counts):
                 yield f"known{mode}", box[mode], counts
             yield from self._slope_terms(stored, placed, box)
@@ -197,7 +201,8 @@ class Passes:
         sums = self._scan("gaps", work, shapes, placed)
         counts = [known.astype(np.int64) for known in self._by_mode("known", sums)]
         norm2, total = sums["sums"].tolist()
-        return self._slope_of(sums), Survey(norm2, self.scale, Coverage(counts, total / int(counts[0].sum())))
+        survey = Survey(norm2, self.scale, Coverage(counts, total / int(counts[0].sum())))
+        return self._slope_of(sums), survey, sums["energies"]
 
     def moments(self, factors: Factors, variances: Factors, mode: int, readers: int) -> Factors:
         """One mode's MTTKRP, each row's Gram matrix, and what the variances add to its diagonal."""
