@@ -95,3 +95,24 @@ def to_csv(model: Model, path: str | os.PathLike[str]) -> None:
         for name, frame in to_frames(model).items():
             frame.index = pd.MultiIndex.from_arrays([[as_text(name)] * len(frame), frame.index.map(as_text)])
             frame.to_csv(file, header=False)
+
+
+def interval_frame(model: Model, lower: list[np.ndarray], upper: list[np.ndarray]) -> pd.DataFrame:
+    parts = []
+    for mode, length in enumerate(model.axes.kept):
+        columns = {
+            "mode": model.axes.name(mode),
+            "label": row_index(model, mode).astype(object).repeat(model.rank),
+            "component": np.tile(np.arange(model.rank), length),
+            "loading": model.loadings(mode).ravel(),
+            "lower": lower[mode].ravel(),
+            "upper": upper[mode].ravel(),
+        }
+        parts.append(pd.DataFrame(columns))
+    return pd.concat(parts, ignore_index=True)
+
+
+def write_frame(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """As CSV, without the index, in which text stays text."""
+    with replacing(Path(path)) as file:
+        frame.map(as_text).rename(columns=as_text).to_csv(file, index=False, encoding="utf-8-sig")

@@ -1,20 +1,24 @@
-"""Figures. Users' labels are always drawn as they are, never as mathematics."""
+"""Figures of a model."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import dates, ticker
+from matplotlib import lines, ticker
 
+from ..core import checks
+from ..core.algebra import Factors
 from ..core.model import Model
-from .frames import largest_loadings
+from .coloring import Coloring, legend
+from .kinds import kinds_of, map_modes
+from .panels import BLUE, ORANGE, PALETTE, Ruler, draw_map, short
 
-BLUE, ORANGE = "#2b6ca3", "#d9792b"
-BARS = 8
+__all__ = ["BLUE", "MOST_COMPONENTS", "ORANGE", "PANEL", "plot_components", "plot_fit", "plot_maps", "sized", "tidy"]
+
 MOST_COMPONENTS = 24
-MOST_POINTS = 2000
+PANEL = 2.9, 1.7  # inches
 
 
 def sized(figure: Any, width: float, height: float) -> Any:
@@ -30,57 +34,108 @@ def sized(figure: Any, width: float, height: float) -> Any:
 def tidy(panel: Any, title: str) -> None:
     panel.spines[["top", "right"]].set_visible(False)
     panel.tick_params(labelsize=8)
-    panel.set_title(_short(title, 50), fontsize=9, loc="left", parse_math=False)
+    panel.set_title(short(title, 50), fontsize=9, loc="left", parse_math=False)
 
 
-def _short(label: Any, most: int = 24) -> str:
-    text = "".join(c if c.isprintable() else " " for c in str(label)) or "(blank)"
-    return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[1 - most // 2 :]}"
+def plot_components(
+    model: Model,
+    components: Sequence[int] | None = None,
+    figure: Any = None,
+    ends: tuple[Factors, Factors] | None = None,
+    *,
+    kinds: Mapping[Any, str] | None = None,
+    overlay: bool = False,
+    color: Mapping[Any, Any] | None = None,
+    map: Any = None,
+) -> Any:
+    """``ends`` are each loading's interval. ``CPModel.plot`` says what the others mean."""
+    if components is None:
+        components = range(min(model.rank, len(PALETTE) if overlay else MOST_COMPONENTS))
+    components = [checks.whole(component, "a component", 0, model.rank - 1) for component in components]
+    if not components:
+        raise ValueError("components is empty")
+    if not all(isinstance(given, Mapping | None) for given in (kinds, color)):
+        raise TypeError("kinds and color are dicts by mode, such as {'trial': cues}")
+    colorings = {(m := model.axes.number(key)): Coloring(model, m, values) for key, values in (color or {}).items()}
+    chosen = kinds_of(model, kinds)
+    for mode in colorings:
+        chosen[mode] = "points" if chosen[mode] == "line" else chosen[mode]
+    if overlay:
+        if colorings or map:
+            raise ValueError("overlay colours by component, so it cannot go with color or map")
+        return _overlaid(model, components, chosen, ends, figure)
+    mapped = map_modes(model, False if ends and map is None else map)
+    modes = [mode for mode in range(len(chosen)) if not mapped or mode != mapped[1]]
+    widths = [1.3 if mode in colorings or (mapped and mode == mapped[0]) else 1 for mode in modes]
+    figure = sized(figure, PANEL[0] * sum(widths), (PANEL[1] + 0.3 * bool(mapped)) * len(components))
+    grid = figure.subplots(len(components), len(modes), squeeze=False, width_ratios=widths)
+    for mode, panels in zip(modes, grid.T):
+        for component, panel in zip(components, panels):
+            if mapped and mode == mapped[0]:
+                _map(panel, model, mapped, component)
+            else:
+                _loadings(panel, model, mode, component, chosen[mode], colorings.get(mode), ends)
+        if mode in colorings:
+            colorings[mode].explain(panels[0])
+    for component, panel in zip(components, grid[:, 0]):
+        panel.set_ylabel(f"component {component}\nweight {model.weights[component]:.5g}", fontsize=9)
+    return figure
 
 
-def is_ordered(model: Model, mode: int) -> bool:
-    """Dates, dense axes and short runs of numbers are drawn as lines. Text and ids are categories."""
-    labels, length = model.labels[mode], model.axes.kept[mode]
-    if labels is not None and labels.dtype.kind not in "iuf":
-        return labels.dtype.kind == "M" and length > 2
-    return length > BARS and model.axes.ids(mode) is None and (model.info.nnz is None or length <= 366)
-
-
-def _loadings(panel: Any, model: Model, mode: int, component: int) -> None:
-    column, labels = model.factors[mode][:, component].copy(), model.axes.row_labels(mode)
+def _column(model: Model, mode: int, component: int) -> np.ndarray:
+    column = model.factors[mode][:, component].copy()
     column[model.unknown_rows(mode)] = np.nan  # a gap in a line, and no bar
-    if not is_ordered(model, mode):
-        rows = np.arange(len(column)) if len(column) <= BARS else largest_loadings(model, mode, component, BARS)
-        panel.barh(range(len(rows)), column[rows], color=np.where(column[rows] < 0, ORANGE, BLUE))
-        panel.set_yticks(range(len(rows)), [_short(label) for label in labels[rows]], parse_math=False)
-        panel.invert_yaxis()
-        return
-    rows = np.arange(len(column))
-    if len(rows) > MOST_POINTS:  # keep each stretch's extremes
-        rows = np.unique(
-            [
-                part[pick(np.nan_to_num(column[part]))]
-                for part in np.array_split(rows, MOST_POINTS // 2)
-                for pick in (np.argmin, np.argmax)
-            ]
-        )
-    panel.axhline(0, color="0.8", linewidth=0.6)
-    panel.plot(labels[rows], column[rows], color=BLUE, linewidth=1.3)
-    if labels.dtype.kind == "M":
-        locator = dates.AutoDateLocator(minticks=2, maxticks=6)
-        panel.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
-    else:
-        panel.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=labels.dtype.kind != "f"))
+    return column
 
 
-def plot_components(model: Model, components: Sequence[int], figure: Any = None) -> Any:
-    order = len(model.shape)
-    figure = sized(figure, 2.9 * order, 1.7 * len(components))
-    for panels, component in zip(figure.subplots(len(components), order, squeeze=False), components):
-        for mode, panel in enumerate(panels):
-            _loadings(panel, model, mode, component)
-            tidy(panel, model.axes.name(mode))
-        panels[0].set_ylabel(f"component {component}\nweight {model.weights[component]:.5g}", fontsize=9)
+def _loadings(
+    panel: Any, model: Model, mode: int, component: int, kind: str, coloring: Coloring | None, ends: Any
+) -> None:
+    column = _column(model, mode, component)
+    ruler = Ruler(model.axes, mode, kind, column)
+    ruler.draw(panel, column, None if coloring is None else coloring.colors[ruler.rows].tolist())
+    if ends:
+        ruler.band(panel, *(end[mode][:, component] for end in ends))
+    ruler.finish(panel)
+    tidy(panel, ruler.title)
+
+
+def _map(panel: Any, model: Model, modes: tuple[int, int], component: int) -> None:
+    columns = [_column(model, mode, component) for mode in modes]
+    up, across = (Ruler(model.axes, mode, "line", column) for mode, column in zip(modes, columns))
+    draw_map(panel, up, across, *columns)
+    tidy(panel, f"{up.title} (up) by {across.title}")
+
+
+def plot_maps(model: Model, modes: tuple[int, int], figure: Any = None) -> Any:
+    """Only the maps, three to a row."""
+    count = min(model.rank, MOST_COMPONENTS)
+    rows, columns = -(-count // 3), min(count, 3)
+    figure = sized(figure, PANEL[0] * columns, 1.3 * PANEL[1] * rows)
+    for component in range(count):
+        panel = figure.add_subplot(rows, columns, component + 1)
+        _map(panel, model, modes, component)
+        tidy(panel, f"component {component}")
+        panel.set_ylabel(short(model.axes.name(modes[0])), fontsize=8, parse_math=False)
+        panel.set_xlabel(short(model.axes.name(modes[1])), fontsize=8, parse_math=False)
+    return figure
+
+
+def _overlaid(model: Model, components: list[int], kinds: list[str], ends: Any, figure: Any) -> Any:
+    """Bars would hide each other, so they become points."""
+    if len(components) > len(PALETTE):
+        raise ValueError(f"at most {len(PALETTE)} components can be overlaid")
+    figure = sized(figure, 1.1 * PANEL[0] * len(kinds) + 0.8, 1.5 * PANEL[1])
+    for mode, panel in enumerate(figure.subplots(1, len(kinds))):
+        loadings = model.loadings(mode)[:, components]
+        ruler = Ruler(model.axes, mode, kinds[mode], abs(loadings).max(axis=1))
+        for component, column, color in zip(components, loadings.T, PALETTE):
+            (ruler.draw if kinds[mode] == "line" else ruler.dots)(panel, column, color=color)
+            if ends:
+                ruler.band(panel, *(end[mode][:, component] for end in ends), color=color)
+        ruler.finish(panel)
+        tidy(panel, ruler.title)
+    legend(panel, [lines.Line2D([], [], color=color) for color in PALETTE[: len(components)]], components, "component")
     return figure
 
 

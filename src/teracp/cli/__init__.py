@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import click
 
-from . import fitting, launcher, models, rank, tensors
+from . import checking, examples, figures, fitting, launcher, models, rank, tensors
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -28,6 +28,13 @@ for _command in (
     models.show,
     models.predict,
     models.report,
+    figures.plot,
+    checking.outliers,
+    checking.consistency,
+    checking.match,
+    checking.split_half,
+    checking.bootstrap,
+    examples.example,
 ):
     teracp.add_command(_command)
 

@@ -13,7 +13,9 @@ import numpy as np
 from ..api.model import CPModel, load_model
 from ..core.prediction import UNSEEN
 from ..io.compressed import ending
+from ..io.load import load
 from . import options
+from .figures import one_mode
 from .options import FILE, OUTPUT, check_outputs
 
 
@@ -113,9 +115,14 @@ def _table_columns(path: Path, model: CPModel) -> list[Any]:
 @click.command()
 @click.argument("file", metavar="MODEL", type=FILE)
 @click.option("-o", "--output", type=OUTPUT, help="[default: the model's name, ending in .html]")
-def report(file: Path, output: Path | None) -> None:
+@click.option("--data", type=FILE, help="Add residuals, outliers and core consistency against this data.")
+@click.option("--mode", type=one_mode, metavar="MODE", help="Look for outliers only along this mode.")
+@options.reading
+def report(file: Path, output: Path | None, data: Path | None, mode: int | str | None, reading: dict[str, Any]) -> None:
     """Write one self-contained HTML page about a model."""
     output = output or file.with_suffix(".html")
-    check_outputs([file], [output])
-    load_model(file).report(output)
+    check_outputs([file, data], [output])
+    if reading and not data:
+        raise click.UsageError(f"--{next(iter(reading))} says how to read --data, which was not given")
+    load_model(file).report(output, load(data, **reading) if data else None, mode)
     click.echo(output)

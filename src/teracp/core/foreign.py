@@ -11,6 +11,7 @@ from ..machine.arrays import adopt, plain
 from . import checks
 from .axes import Axes
 from .decoded import decoded
+from .labelled import Labelled, unlabelled
 from .stores import library
 from .tensor import SparseTensor
 
@@ -37,7 +38,9 @@ def as_tensor(
     if _holds_arrays(data):
         raise TypeError(f"expected a tensor, not a whole {type(data).__name__}: give one of its arrays")
     names, labels = None, None
-    if hasattr(data, "dims") and hasattr(data, "variable"):  # xarray: its variable slices without loading
+    if isinstance(data, Labelled):
+        names, labels, data = data.modes, list(data.labels), unlabelled(data)
+    elif hasattr(data, "dims") and hasattr(data, "variable"):  # xarray: its variable slices without loading
         names, labels = data.dims, [data[dim].values if dim in data.coords else None for dim in data.dims]
         data = data.data if hasattr(data.variable._data, "nnz") else data.variable
     if cells := _listed_cells(data):

@@ -13,11 +13,15 @@ from typing import Any, Literal
 import numpy as np
 
 from ..core.foreign import as_tensor, is_table
+from ..core.labelled import Labelled, labelled, unlabelled
 from ..core.model import Model
+from ..core.scatter import mask_scatter
 from ..core.source import is_mapped
-from ..core.tensor import SparseTensor
+from ..core.tensor import SparseTensor, sparse_of
 from .compressed import ending
 from .faults import reading_of
+from .naming import with_axes
+from .samples import is_collection
 
 #: ending -> (module, reader, writer)
 FORMATS: dict[str, tuple[str, str, str | None]] = {
@@ -60,6 +64,8 @@ def _read_object(
         raise ValueError("a dense array lists every cell: mark missing ones with NaN, or name their value as `missing`")
     if missing is None:
         return source if axes.names else data
+    if isinstance(source, Labelled):
+        return labelled(_read_object(unlabelled(source), missing=missing), axes)
     if axes.names:
         return _function("labelled", "labelled")(data, source.dims, source.coords, source.name, source.attrs)
     in_memory = isinstance(source, np.ndarray) and not is_mapped(source)
@@ -109,16 +115,23 @@ def _applicable(options: dict[str, Any], read: Callable[..., Any], what: str) ->
 
 
 def load(source: Any, **options: Any) -> Any:
-    """Read a tensor from a file, or make one from a data frame or another library's array.
+    """Read a tensor from a file, or make one from a data frame, another library's array, or a matrix for each sample.
 
     Sparse formats and tables give a SparseTensor. Dense text and MATLAB files give an array, and
-    the other dense formats a lazy array, of which nothing is read yet.
+    the other dense formats a lazy array, of which nothing is read yet. A folder, a pattern such as "eem/*.csv",
+    or a list or dict of files or frames gives a LabelledArray of samples x rows x columns.
 
     Options for sparse formats, sparse arrays and tables:
         absent: "zero" (the default) or "missing": what an unlisted cell is.
     For dense formats and arrays:
         missing: the stored value, or values, that mean unknown; "none" if none does. NaN always does. By default
             HDF5, Zarr and netCDF say: _FillValue, missing_value, valid_range, and a store's fill other than 0.
+        names: a name for each mode.
+        axes: each mode's labels, or None. In a .mat file, the names of vectors, such as ["EmAx", "ExAx"].
+        mask_scatter: True to apply ``mask_scatter``. scatter_widths: its two half-widths, which imply it.
+    For a matrix for each sample:
+        header: whether the first row and column are labels, where that is unclear.
+        decimal: "." or ",", where that is unclear.
     For .tns:
         base: 0 or 1, the number of the first row. By default 0 if any index is 0, and else 1.
         shape: the modes' lengths, if more than the indices need.
@@ -139,6 +152,25 @@ def load(source: Any, **options: Any) -> Any:
     options = {name: value for name, value in options.items() if value is not None}
     if "missing" in options:
         options["missing"] = _missing_values(options["missing"])
+    names, widths = options.pop("names", None), options.pop("scatter_widths", ())
+    if np.shape(widths) not in ((0,), (2,)):
+        raise ValueError(f"scatter_widths must be the Rayleigh and Raman half-widths, not {widths!r}")
+    masked = options.pop("mask_scatter", len(widths) > 0)
+    is_matlab = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".mat"
+    axes = None if is_matlab else options.pop("axes", None)
+    tensor = _read(source, options)
+    if names is not None or axes is not None:
+        if "modes" in options:
+            raise ValueError("a table's columns name and label its modes, so `names` and `axes` do not apply")
+        tensor = with_axes(tensor, names, axes)
+    return mask_scatter(tensor, *widths) if masked else tensor
+
+
+def _read(source: Any, options: dict[str, Any]) -> Any:
+    if is_collection(source):
+        read = _function("stack", "read")
+        cube = read(source, **_applicable(options, read, "a matrix for each sample"))
+        return _read_object(cube, missing=options.get("missing"))
     source = source.collect() if hasattr(source, "collect_schema") and hasattr(source, "collect") else source  # polars
     if not isinstance(source, str | os.PathLike):
         table = is_table(source)
@@ -164,7 +196,10 @@ def save(tensor: Any, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"cannot write {path}: tensors are written as {endings}, and text may also end in .gz")
     if isinstance(tensor, Model):
         raise TypeError("this is a model: write it with model.save")
-    data, _ = as_tensor(tensor)
+    data, axes = as_tensor(tensor)
+    if module == "binary" and axes.names and not isinstance(data, SparseTensor):
+        data = sparse_of(data)
+        data.axes = axes
     if isinstance(data, SparseTensor) and module in DENSE_ONLY:
         data = data.to_dense()
     _function(module, writer)(data, path)

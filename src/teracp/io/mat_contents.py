@@ -1,7 +1,8 @@
 """What a MATLAB file holds, as one tree for v5 and v7.3.
 
-A struct or an object is a dict, a cell array a ``Cells``, an array of structs a ``Structs``, and text a str. Arrays of
-numbers have ``shape`` and ``dtype``. What is none of those, such as a function, is None.
+A struct or an object is a dict, a cell array a ``Cells``, an array of structs a ``Structs``, and text a str, or a
+``Cells`` of its rows. Arrays of numbers have ``shape`` and ``dtype``.
+What is none of those, such as a function, is None.
 """
 
 from __future__ import annotations
@@ -66,8 +67,13 @@ def _of_v5(item: Any) -> Any:
     if item.dtype.kind == "O":
         return Cells(map(_of_v5, item.ravel(order="F")))
     if item.dtype.kind == "U":
-        return "".join(item.ravel().tolist())
+        return _text(item.ravel().tolist())
     return item
+
+
+def _text(rows: list[str]) -> Any:
+    """A matrix of characters pads its rows with blanks."""
+    return Cells(row.rstrip() for row in rows) if len(rows) > 1 else "".join(rows)
 
 
 def _structs(records: list[dict[str, Any]]) -> Any:
@@ -88,7 +94,7 @@ def _of_hdf5(item: Any) -> Any:
     if item.dtype.kind == "O":
         return Cells(_of_hdf5(item.file[reference]) for reference in item[...].ravel())
     if _class_of(item) == "char":
-        return np.asarray(item[...].T, "<u2").tobytes().decode("utf-16-le", "replace")
+        return _text([row.tobytes().decode("utf-16-le", "replace") for row in np.asarray(item[...].T, "<u2")])
     return _Reversed(item) if _class_of(item) in ("", *NUMBER_CLASSES) else None
 
 

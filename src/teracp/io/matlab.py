@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from ..core import checks
+from ..core.labelled import labelled
 from ..core.source import Source
 from ..core.tensor import SparseTensor
 from .atomic import replacing
+from .mat_axes import own_axes, vector
 from .mat_contents import V5, Cells, Structs, contents, version
+from .naming import with_axes
 from .variables import choose
 
 MOST_BYTES = 2**31  # in one variable of a v5 file
@@ -66,12 +70,54 @@ def _order(item: Any) -> int:
     return len(item.shape) if len(item.shape) > 2 or min(item.shape, default=0) > 1 else 1
 
 
-def read(path: Path, variable: str | None = None, absent: Literal["zero", "missing"] | None = None) -> Any:
-    found = _everything(contents(path))
+def _lookup(variables: Mapping[str, Any], expression: str) -> Any:
+    """What an expression such as ``DS.Em`` or ``S(2).names{1}`` stands for, or None."""
+    item: Any = variables
+    for field, number in re.findall(r"([^.(){}]+)|[({]([0-9]+)[)}]", expression):
+        if field:
+            item = item.get(field) if isinstance(item, dict) else None
+        else:
+            item = item[int(number) - 1] if isinstance(item, list) and 0 < int(number) <= len(item) else None
+    return item
+
+
+def read(
+    path: Path, variable: str | None = None, absent: Literal["zero", "missing"] | None = None, axes: Any = None
+) -> Any:
+    variables = contents(path)
+    found = _everything(variables)
     orders = {name: _order(item) for name, item in found.items() if _kind(item) not in ("ktensor", "ttensor")}
     if _kind(found.get(variable or "")) == "ktensor" or (not orders and "ktensor" in map(_kind, found.values())):
         raise ValueError(f"{path} holds a model, not a tensor: read it with load_model")
-    item = found[choose(orders, variable, path)]
+    chosen = choose(orders, _data_of(variable, orders), path, _backups(orders))
+    tensor = _tensor(found[chosen], absent, path)
+    parent, _, field = chosen.rpartition(".")
+    holder = _lookup(variables, parent)
+    if not isinstance(tensor, SparseTensor) and (own := own_axes(holder, field, tuple(tensor.shape), not parent)):
+        tensor = labelled(tensor, own)
+
+    def find(name: str) -> np.ndarray:
+        for scope in (holder, variables):
+            if (labels := vector(_lookup(scope, name))) is not None:
+                return labels
+        known = ", ".join(key for key, item in holder.items() if vector(item) is not None)
+        raise ValueError(f"{path} has no vector {name!r}: beside {chosen} it has {known or 'none'}")
+
+    return tensor if axes is None else with_axes(tensor, axes=axes, find=find)
+
+
+def _data_of(variable: str | None, names: Collection[str]) -> str | None:
+    """The name of a struct of drEEM's, or of a dataset of PLS Toolbox's, stands for its data."""
+    return next((name for field in ("X", "data") if (name := f"{variable}.{field}") in names), variable)
+
+
+def _backups(names: Collection[str]) -> list[str]:
+    """drEEM keeps earlier states of its cube beside X, under names such as Xnotscaled."""
+    parents = [name.removesuffix("Em") for name in names if name.endswith(".Em") and f"{name[:-2]}X" in names]
+    return [name for name in names for parent in parents if name.startswith(parent) and name != f"{parent}X"]
+
+
+def _tensor(item: Any, absent: Literal["zero", "missing"] | None, path: Path) -> Any:
     if hasattr(item, "tocsc"):
         checks.working_dtype(item.dtype)
         matrix = item.tocsc()

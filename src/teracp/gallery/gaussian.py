@@ -1,4 +1,4 @@
-"""Tensors with known factors, for tests and benchmarks."""
+"""Lazy tensors of any size with normal factors, for tests and benchmarks."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .api.model import CPModel
-from .core import checks
-from .core.algebra import Factors, hadamard, khatri_rao
-from .core.canonical import canonical
-from .core.noise import add_noise, noise_key
-from .machine.arrays import cupy, host
+from ..api.model import CPModel
+from ..core import checks
+from ..core.algebra import Factors, hadamard, khatri_rao
+from ..core.canonical import canonical
+from ..core.noise import add_noise, noise_key
+from ..machine.arrays import cupy, host
 
 
 class Planted:

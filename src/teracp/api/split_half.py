@@ -1,0 +1,67 @@
+"""``split_half``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..analysis.split_half import SplitHalf, compare_halves
+from ..core.alignment import mode_order
+from ..core.axes import Axes
+from ..core.foreign import as_tensor
+from ..core.given import factors_on
+from ..core.model import Model
+from ..core.tensor import SparseTensor
+from ..engines.sparse.cells import rows_in_use
+from .cp import cp
+from .refit import own_options, refuse_one_fit_options
+
+
+def split_half(
+    X: Any, rank: int | Model, mode: int | str = 0, *, split: str = "random", seed: int = 0, **options: Any
+) -> SplitHalf:
+    """Fit two halves of the slices along ``mode``, each from scratch, and compare their other modes.
+
+    Args:
+        rank: the number of components, or a model, whose rank, loss and constraints are then used.
+        split: "random", "alternate" for every other slice, or "blocks" for the first half against the second.
+        options: for ``cp``.
+    """
+    refuse_one_fit_options(options, "split_half")
+    data, axes = as_tensor(X)
+    axes = rows_in_use(data)[1] if isinstance(data, SparseTensor) else axes
+    if isinstance(rank, Model):
+        options = _on_modes(rank, axes) | options
+        rank = rank.rank
+    components = rank
+
+    def fit(half: Any, mode: int, rows: np.ndarray) -> Model:
+        own = dict(options)
+        if not isinstance(init := options.get("init"), str | None):
+            own["init"] = _rows_of(init, axes, components, mode, rows)
+        return cp(half, components, seed=seed, **own)
+
+    return compare_halves(X, mode, split, seed, fit)
+
+
+def _on_modes(model: Model, axes: Axes) -> dict[str, Any]:
+    """A model's options, for data that may have its modes in another order. Only fixed modes keep their factors."""
+    places, options = mode_order(model.axes, axes), own_options(model)
+    for name in ("nonneg", "fixed"):
+        options[name] = [places[mode] for mode in options[name]]
+    if options.get("constraints"):
+        options["constraints"] = {places[mode]: some for mode, some in options["constraints"].items()}
+    if options["fixed"]:
+        _, factors = factors_on(model, axes, "the model", model.rank, options["fixed"])
+        options["init"] = None, [factor if place in options["fixed"] else None for place, factor in enumerate(factors)]
+    return options
+
+
+def _rows_of(init: Any, axes: Axes, rank: int, mode: int, indices: np.ndarray) -> Any:
+    """A start that is cut down to some slices. Labels see to that where it has them."""
+    if isinstance(init, Model) and init.axes.labelled(mode) and init.modes == axes.names:
+        return init
+    weights, factors = factors_on(init, axes, "init", rank)
+    factors[mode] = factors[mode][axes.rows_of_indices(mode, indices)]
+    return weights, [None if np.isnan(factor).any() else factor for factor in factors]
