@@ -27,7 +27,7 @@ from .misfit import Misfit, mean_squares, misfit
 Transform = Callable[[Any, int], np.ndarray]
 
 ENOUGH = 8  # slices from which a trend and a spread can be measured
-USUAL_SPREAD = 0.1  # of the cube root, where they cannot: a slice with twice the expected deviance scores about 2.6
+USUAL_SPREAD = 0.05  # of the cube root, where they cannot: a slice with twice the expected deviance scores about 5
 SAME_ERROR = 1e-5  # data on which the model has its own error, to this share, is the data that was fitted
 FLOOR = 0.01  # of the mean size: a slice that the model takes for empty still has some noise
 MAD = 1.4826  # standard deviations of a normal distribution per median absolute deviation
@@ -130,9 +130,9 @@ def _scores(model: Model, mode: int, slices: Placed) -> np.ndarray:
     cells = known if found.counts else freedom
     usable = (found.known > 0) & (found.deviance > 0)
     if not slices.fitted and math.isfinite(model.info.rel_error):
-        per_cell = _as_in_the_fit(model, mode, sizes, found.counts)
+        per_cell = _as_in_the_fit(model, mode, sizes, found)
     elif found.counts:
-        per_cell = _trend(found.deviance / cells, found.total / known, usable, 1, (0.5, 2))
+        per_cell = _trend(found.deviance / cells, found.total / known, usable, 1, (1, 2))
     else:
         per_cell = _trend(found.deviance / cells, sizes, usable, 0, (0, 1))
     least = max(np.finfo(model.weights.dtype).eps * sizes.mean(), np.finfo(float).tiny)  # an exact fit has no outliers
@@ -166,11 +166,15 @@ def _trend(
     return np.exp(np.median(y - power * x) + power * logs)
 
 
-def _as_in_the_fit(model: Model, mode: int, sizes: np.ndarray, counts: bool) -> np.ndarray:
+def _as_in_the_fit(model: Model, mode: int, sizes: np.ndarray, found: Misfit) -> np.ndarray:
     """The fit's own error per cell, so that new slices which are all bad do not excuse each other."""
     info = model.info
     per_cell = (info.rel_error * info.norm) ** 2 / (info.known or math.prod(map(float, model.axes.kept)))
-    if not counts:
+    if not found.counts:
         return np.full(len(sizes), per_cell)
-    typical = np.sqrt(mean_squares(model, mode)).mean()
-    return per_cell * (np.sqrt(sizes) / (typical or 1) + FLOOR)
+    # The model does not keep its slices' totals, so they are taken to follow its values as these slices' do.
+    typical, means = np.sqrt(mean_squares(model, mode)).mean(), found.total / np.maximum(found.known, 1)
+    modelled = (sizes > 0) & (means > 0)
+    if not modelled.any():
+        return np.full(len(sizes), FLOOR * per_cell)
+    return per_cell * (means / (typical * np.median(means[modelled] / np.sqrt(sizes[modelled]))) + FLOOR)

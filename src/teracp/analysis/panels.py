@@ -30,7 +30,8 @@ class Ruler:
         along = positions(self.labels)
         #: Whether the labels are written out one by one, down the side.
         self.sideways = kind == "top" or (kind == "bars" and len(column) <= BARS)
-        self.scaled = along is not None and not self.sideways and (kind != "bars" or axes.labels[mode] is None)
+        numbered = self.labels.dtype.kind in "iu" and bool((np.diff(self.labels) == 1).all())
+        self.scaled = along is not None and not self.sideways and (kind != "bars" or numbered)
         if self.labels.dtype.kind == "m" and self.scaled:
             self.title += f" ({UNITS[duration_unit(self.labels)]})"
         self.rows = np.argsort(along, kind="stable") if along is not None and self.scaled else np.arange(len(column))
@@ -50,7 +51,9 @@ class Ruler:
         if self.kind == "points":
             return self.dots(panel, column, color=color or BLUE, **style)
         colors = color or np.where(values < 0, ORANGE, BLUE)
-        return (panel.barh if self.sideways else panel.bar)(self.places, values, color=colors, linewidth=0, **style)
+        return (panel.barh if self.sideways else panel.bar)(
+            self.places, values, color=colors, linewidth=0, snap=False, **style
+        )
 
     def dots(self, panel: Any, column: np.ndarray, **style: Any) -> Any:
         size = 22 if len(self.rows) < 40 else 9
@@ -61,7 +64,8 @@ class Ruler:
         if self.kind == "line":
             panel.fill_between(*ends, color=color or BLUE, alpha=0.3, linewidth=0)
         else:
-            (panel.hlines if self.sideways else panel.vlines)(*ends, color=color or "0.25", linewidth=0.6)
+            shade = "0.2" if self.kind != "points" else (BLUE, 0.45)
+            (panel.hlines if self.sideways else panel.vlines)(*ends, color=color or shade, linewidth=0.7)
 
     def _across(self, places: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (values, places) if self.sideways else (places, values)

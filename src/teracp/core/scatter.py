@@ -16,6 +16,7 @@ from .tensor import SparseTensor
 
 WATER_SHIFT = 3400e-7  # per nm: the Raman shift of water's O-H stretch, 3400 per cm
 WAVELENGTHS = (150, 2500)  # nm. Labels outside what a spectrometer covers are something else
+BELOW = ("keep", "zero", "missing")
 NAMES = {"emission": r"em(ission|ax|wl)?(?![a-z])", "excitation": r"ex(c|citation|ax|wl)?(?![a-z])"}
 
 
@@ -24,29 +25,36 @@ def mask_scatter(
     rayleigh: float = 15.0,
     raman: float = 10.0,
     *,
+    below: str = "keep",
     emission: int | str | None = None,
     excitation: int | str | None = None,
 ) -> Any:
-    """A copy of labelled fluorescence data, with NaN in the scatter bands and wherever emission is below excitation.
+    """A copy of labelled fluorescence data, with NaN in the scatter bands.
 
     Args:
         X: dense data with two modes that are labelled by wavelength, in nm.
         rayleigh: the half-width in nm of the bands at the excitation wavelength and at twice it. 0 keeps them.
         raman: the same for water's Raman band and its second order.
+        below: for the cells past the Rayleigh band, where emission is below excitation: "keep", "zero" or
+            "missing". Without them, nothing stops a component from growing a second peak there.
         emission, excitation: those modes. By default they go by their names, such as "Em" and "Ex", and failing
             that, emission is the one with the longer wavelengths.
     """
     rayleigh, raman = checks.amount(rayleigh, "rayleigh"), checks.amount(raman, "raman")
+    if below not in BELOW:
+        raise ValueError(f"below must be 'keep', 'zero' or 'missing', not {below!r}")
     data, axes = as_tensor(X)
     if isinstance(data, SparseTensor):
         raise TypeError("mask_scatter takes dense data, not a SparseTensor")
     modes = wavelength_modes(axes, emission, excitation)
     emitted, exciting = (_along(axes, mode) for mode in modes)
-    scattered = emitted < exciting
+    scattered = np.zeros((emitted - exciting).shape, bool)
     for centre, width in ((exciting, rayleigh), (raman_line(exciting), raman)):
         for order in (1, 2):
             scattered |= abs(emitted - order * centre) < width
     values = Source(data).whole()
+    if below != "keep":
+        np.copyto(values, 0 if below == "zero" else np.nan, where=(emitted < exciting) & ~np.isnan(values))
     np.copyto(values, np.nan, where=scattered)
     return X.drop_encoding().copy(data=values) if hasattr(X, "dims") else labelled(values, axes)
 

@@ -137,11 +137,11 @@ def _trimmed(lines: list[Line]) -> tuple[list[Line], int]:
 
 
 def _could_start(cells: list[str], width: int) -> bool:
-    """A header fills every column. The first line of a matrix without one has only numbers and gaps."""
+    """A header fills every column, or most if it is damaged. The first line of a matrix without one has only numbers and gaps."""
     if len(cells) < width:
         return len(cells) == width - 1 > 1 and all(cells)
     bare = all(is_numeral(cell) or is_unknown(cell) for cell in cells) and _holds_numbers(cells)
-    return bare or all(cells[1:width])
+    return bare or all(cells[1:width]) or 2 * sum(map(is_numeral, cells[1:])) > width
 
 
 def _is_row(cells: list[str], width: int, by_number: bool) -> bool:

@@ -128,7 +128,7 @@ def load(source: Any, **options: Any) -> Any:
             HDF5, Zarr and netCDF say: _FillValue, missing_value, valid_range, and a store's fill other than 0.
         names: a name for each mode.
         axes: each mode's labels, or None. In a .mat file, the names of vectors, such as ["EmAx", "ExAx"].
-        mask_scatter: True to apply ``mask_scatter``. scatter_widths: its two half-widths, which imply it.
+        mask_scatter: True to apply ``mask_scatter``. scatter_widths and scatter_below set its arguments.
     For a matrix for each sample:
         header: whether the first row and column are labels, where that is unclear.
         decimal: "." or ",", where that is unclear.
@@ -155,7 +155,8 @@ def load(source: Any, **options: Any) -> Any:
     names, widths = options.pop("names", None), options.pop("scatter_widths", ())
     if np.shape(widths) not in ((0,), (2,)):
         raise ValueError(f"scatter_widths must be the Rayleigh and Raman half-widths, not {widths!r}")
-    masked = options.pop("mask_scatter", len(widths) > 0)
+    below = options.pop("scatter_below", None)
+    masked = options.pop("mask_scatter", len(widths) > 0 or below is not None)
     is_matlab = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".mat"
     axes = None if is_matlab else options.pop("axes", None)
     tensor = _read(source, options)
@@ -163,7 +164,7 @@ def load(source: Any, **options: Any) -> Any:
         if "modes" in options:
             raise ValueError("a table's columns name and label its modes, so `names` and `axes` do not apply")
         tensor = with_axes(tensor, names, axes)
-    return mask_scatter(tensor, *widths) if masked else tensor
+    return mask_scatter(tensor, *widths, below=below or "keep") if masked else tensor
 
 
 def _read(source: Any, options: dict[str, Any]) -> Any:

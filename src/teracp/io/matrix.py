@@ -92,11 +92,19 @@ def _of_grid(grid: Grid, header: bool | None, decimal: str | None) -> Matrix:
     values = _numbers(numeric, grid, decimal)
     if not titled and not (_has_labels(values) if header is None else header):
         return values, Axes.of(values.shape)
-    labels = [_labels(text[edge] if has_words else values[edge]) for edge, has_words in zip(edges, worded)]
     for edge, which in zip(edges, ("row", "column")):
-        if "" in text[edge]:
-            raise ValueError(f"{which} {text[edge].tolist().index('') + 1} of the matrix has no label")
+        _check_labels(text[edge].tolist(), which)
+    labels = [_labels(text[edge] if has_words else values[edge]) for edge, has_words in zip(edges, worded)]
     return values[1:, 1:], Axes.of(values[1:, 1:].shape, None, labels)
+
+
+def _check_labels(labels: list[str], which: str) -> None:
+    """A word among wavelengths is a total or a slip, and would turn them all into text."""
+    if "" in labels:
+        raise ValueError(f"{which} {labels.index('') + 1} of the matrix has no label")
+    words = [label for label in labels if not is_numeral(label)]
+    if 0 < 2 * len(words) < len(labels):
+        raise ValueError(f"the {which}s are labelled by numbers, but one is labelled {words[0]!r}")
 
 
 def _has_labels(values: np.ndarray) -> bool:
