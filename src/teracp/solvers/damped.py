@@ -9,13 +9,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from ..core.algebra import Factors, balancing, gram, hadamard, inner
-from ..core.seams import Layout, Problem, Slope, collect
+from ..core.algebra import Factors, gram, hadamard, inner
+from ..core.seams import Problem, Slope, collect
 from ..objectives.objective import Objective
 from .driver import Solver, Step
 from .gauss_newton import NewtonModel
+from .scale import balanced
 from .surrogate import SurrogateModel
 from .tracker import resolution
 
@@ -56,14 +55,6 @@ def slopes_of(problem: Problem, start: Factors) -> Callable[[Factors], Slope]:
         return Slope(problem.residual(engine.factors) if cancels else error2, gradients)
 
     return slope
-
-
-def balanced(factors: Factors, objective: Objective, layout: Layout, dtype: np.dtype) -> Factors:
-    """The same model with equal column norms across the scalable modes, rounded to ``dtype`` and held in float64."""
-    squares = [np.einsum("ir,ir->r", factors[mode], factors[mode], dtype=np.float64) for mode in objective.scalable]
-    multipliers = dict(zip(objective.scalable, balancing(np.sqrt(layout.sum(np.stack(squares))))))
-    scaled = (factor * multipliers[mode] if mode in multipliers else factor for mode, factor in enumerate(factors))
-    return [factor.astype(dtype, copy=False).astype(np.float64, copy=False) for factor in scaled]
 
 
 def step_at(problem: Problem, objective: Objective, factors: Factors, slope: Slope) -> Step:
