@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -93,28 +93,23 @@ def _each(grams: np.ndarray, shift: float, relax: float) -> Solve:
 
 @dataclass(frozen=True)
 class Stiffened:
-    """Another rule, with ``curvature`` times the factor's squared norm added to what it minimises."""
+    """Another rule, with each column's squared norm, times its ``curvature``, added to what it minimises."""
 
     rule: Update
-    curvature: float
+    curvature: Any  #: one number, or one for each column
 
     def solver(self, gram: np.ndarray, relax: float) -> Solve:
         return self.rule.solver(gram + self.curvature * namespace(gram).eye(gram.shape[-1]), relax)
 
 
 @dataclass(frozen=True)
-class Projected:
-    """Gradient steps, each followed by ``project(rows, step)``. None can raise the objective."""
+class Weighted:
+    """Another rule, for a factor whose columns have been multiplied by ``weights``."""
 
-    project: Callable[[np.ndarray, float], np.ndarray]
-    steps: int = 30
+    rule: Update
+    weights: np.ndarray
 
     def solver(self, gram: np.ndarray, relax: float) -> Solve:
-        step = 1 / max(float(np.abs(gram).sum(axis=-1).max()), np.finfo(np.float64).tiny)
-
-        def solve(rhs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            for _ in range(self.steps):
-                rows = self.project(rows + step * (rhs - times(rows, gram)), step)
-            return rows
-
-        return solve
+        weights = self.weights
+        solve = self.rule.solver(gram * np.outer(weights, weights), relax)
+        return lambda rhs, current: solve(rhs * weights, current / weights) * weights

@@ -20,12 +20,11 @@ def als(problem: Problem, start: Factors, objective: Objective, accelerate: bool
     """
     point = Point(problem, start, objective)
     del start
-    rules = {mode: objective.rule(mode, point.dtype) for mode in point.free}
     relaxation = Relaxation(point.tracker.error2)
     while True:
         for mode in point.free:
             others = hadamard(point.grams, skip=mode)
-            point.solve(mode, others, rules[mode], relaxation.factor)
+            point.solve(mode, others, point.rule(mode), relaxation.factor)
         error2, penalty = point.end_sweep()
         if accelerate:
             relaxation.observe(error2 + penalty)

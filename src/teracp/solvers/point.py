@@ -11,6 +11,7 @@ from ..core.algebra import Factors, balancing, gram, hadamard, inner, times
 from ..core.seams import Problem, Rows, all_rows, own_rows
 from ..machine.arrays import host, namespace
 from ..objectives.objective import Objective
+from ..objectives.rules import Rules
 from ..objectives.update import Update
 from .tracker import ErrorTracker
 
@@ -27,10 +28,29 @@ class Point:
         self.free = [mode for mode in problem.order if mode in objective.free]
         self._scalable = [mode for mode in self.free if mode in objective.scalable]
         self.grams = [problem.layout.sum(gram(factor)) for factor in factors]
-        error2 = self._scale_to_data()
+        for mode in sorted(objective.keep_scale):
+            self._enter_set(mode)
+        error2 = self._scale_to_data() if self._scalable else problem.norm2
         self.tracker = ErrorTracker(problem.norm2, error2, self.dtype, lambda: problem.residual(factors))
         if objective.penalised:
             self._spread_scale()
+        self._rules = Rules(problem, objective, factors, self.grams, self.dtype)
+
+    def rule(self, mode: int) -> Update:
+        """How to solve for one factor, at the others as they are now."""
+        return self._rules.of(mode, self.grams)
+
+    def _enter_set(self, mode: int) -> None:
+        """A mode whose size is set by a constraint must have it before the others are sized to the data."""
+        objective, layout = self._objective, self._problem.layout
+        whole = all_rows(layout, mode, self.factors[mode], self._problem.shape[mode])
+        if self._scalable:
+            scales = layout.agree(objective.fitting_scales(mode, whole))
+            whole = whole * scales
+            self._rescale(self._scalable[0], 1 / scales)
+        self.factors[mode][...] = own_rows(layout, mode, objective.project(mode, whole))
+        self.grams[mode] = layout.sum(gram(self.factors[mode]))
+        self._engine.changed(mode)
 
     def _scale_to_data(self) -> float:
         """Returns the squared error, roughly."""
@@ -77,6 +97,7 @@ class Point:
         sums = self._problem.layout.sum(sum(blocks, self._xp.zeros(shared.size + 1)))
         self._engine.changed(mode)
         self.grams[mode] = sums[:-1].reshape(shared.shape)
+        self._rules.moved(mode, factor, self.grams[mode])
         if following or last:
             self.tracker.note(sums[-1])
 
@@ -98,6 +119,7 @@ class Point:
 
         self._engine.equations(mode, keep)
         new = rule.solver(shared if grams is None else whole(grams), relax)(whole(rhs), whole(factor))
+        new = layout.agree(new)  # where two solutions tie, rounding may choose
         return own_rows(layout, mode, new), rhs, grams
 
     def end_sweep(self) -> tuple[float, float]:
@@ -106,7 +128,9 @@ class Point:
         report[0] = self.tracker.running
         if penalised:
             self._spread_scale()
-            report[1] = self._objective.penalty(self._problem, self.factors)
+            report[1] = self._rules.penalty(self.factors, self.grams)
+        elif len(self._scalable) < 2:
+            report[1] = 0
         else:
             squares = self._squares()
             report[1] = (squares[:, None] > DRIFT * squares).any()
@@ -121,6 +145,8 @@ class Point:
 
     def _spread_scale(self) -> None:
         """Give each component's columns equal norms."""
+        if not self._scalable:
+            return
         for mode, multipliers in zip(self._scalable, balancing(np.sqrt(self._squares()))):
             self._rescale(mode, multipliers)
 

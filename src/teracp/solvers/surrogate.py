@@ -16,6 +16,7 @@ import numpy as np
 from ..core.algebra import Factors, gram, hadamard, inner
 from ..core.seams import Problem
 from ..objectives.objective import Objective
+from ..objectives.rules import Rules
 from .relaxation import Relaxation
 
 QUICK, THOROUGH = (12, 2e-2), (300, 1e-4)  # most sweeps, and the share of the gain so far that a sweep must add
@@ -29,29 +30,35 @@ class SurrogateModel:
         self._weight = problem.coverage.share if problem.coverage else 1.0
         self._grams = [gram(factor) for factor in factors]
         self._penalty = objective.penalty(problem, factors)
-        self._rules = {mode: objective.rule(mode, np.dtype(np.float64)) for mode in objective.free}
+        self._free = objective.free
 
     def solve(self, damping: float, thorough: bool) -> tuple[Factors, float]:
         old, weight = self._factors, self._weight
-        shifts = {m: damping * weight * hadamard(self._grams, skip=m).diagonal().mean() for m in self._rules}
+        shifts = {m: damping * weight * hadamard(self._grams, skip=m).diagonal().mean() for m in self._free}
         new, grams, crosses = list(old), list(self._grams), list(self._grams)
+        rules = Rules(self._problem, self._objective, old, grams, np.dtype(np.float64))
         sweeps, tolerance = THOROUGH if thorough else QUICK
         relaxation, gain = Relaxation(0.0), 0.0
         for _ in range(sweeps):
-            for mode, rule in self._rules.items():
+            for mode in self._free:
                 matrix = weight * hadamard(grams, skip=mode) + shifts[mode] * np.eye(len(grams[0]))
                 rhs = old[mode] @ (weight * hadamard(crosses, skip=mode)) + shifts[mode] * old[mode]
-                new[mode] = rule.solver(matrix, relaxation.factor)(rhs - self._gradients[mode], new[mode])
+                solve = rules.of(mode, grams).solver(matrix, relaxation.factor)
+                new[mode] = solve(rhs - self._gradients[mode], new[mode])
                 grams[mode], crosses[mode] = gram(new[mode]), old[mode].T @ new[mode]
-            before, gain = gain, self._gain(new, grams, crosses)
+                rules.moved(mode, new[mode], grams[mode])
+            before, gain = gain, self._penalty - rules.penalty(new, grams) + self._gain(new, grams, crosses)
             relaxation.observe(-gain)
             if gain - before <= tolerance * gain:
                 break
         return self._problem.layout.agree((new, gain))
 
     def _gain(self, new: Factors, grams: Factors, crosses: Factors) -> float:
-        """N - M is a sum over the modes of: new factors, then that mode's move, then old ones. So nothing cancels."""
-        moves = {mode: new[mode] - self._factors[mode] for mode in self._rules}
+        """In the squared error.
+
+        N - M is a sum over the modes of: new factors, then that mode's move, then old ones. So nothing cancels.
+        """
+        moves = {mode: new[mode] - self._factors[mode] for mode in self._free}
         distance = sum(
             hadamard([*grams[:mode], gram(move), *self._grams[mode + 1 :]]).sum() for mode, move in moves.items()
         )
@@ -61,4 +68,4 @@ class SurrogateModel:
                 2 * hadamard([*grams[:first], *ends, *crosses[first + 1 : second], *self._grams[second + 1 :]]).sum()
             )
         slope = sum(inner(self._gradients[mode], move) for mode, move in moves.items())
-        return float(self._penalty - self._objective.penalty(self._problem, new) - self._weight * distance - 2 * slope)
+        return float(-self._weight * distance - 2 * slope)

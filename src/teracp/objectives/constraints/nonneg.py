@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..update import Solve, Update
-from .base import Constraint
+from .base import Constraint, Terms
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,13 @@ class NonNegative(Constraint):
 
     name = "nonneg"
     any_sign = False
+    term = "floor"
+    anywhere = True
 
-    def project(self, factor: np.ndarray, step: float) -> np.ndarray:
-        return np.maximum(factor, 0)
+    def added_to(self, terms: Terms, prices: np.ndarray) -> Terms:
+        return terms._replace(floor=True)
 
-    def rule(self) -> Update:
+    def rule(self, terms: Terms) -> Update:
         return self
 
     def solver(self, gram: np.ndarray, relax: float) -> Solve:

@@ -17,6 +17,7 @@ class Ridge(Constraint):
     name = "ridge"
     degree = 2
     projects = False
+    anywhere = True
 
     @property
     def curvature(self) -> float:
