@@ -57,6 +57,8 @@ def reached(found: Canonical, outcome: Outcome, objective: Objective) -> float:
     objective = objective.for_scale(survey.scale)
     factors = [factor.astype(np.float64) for factor in found.factors]
     factors[objective.carrier] *= found.weights.astype(np.float64) / survey.scale
+    for mode in objective.scalable:
+        factors[mode][:, found.weights == 0] = 0
     whole = Problem()
     whole.shape = tuple(map(len, factors))
     penalty = objective.penalty(whole, balanced(factors, objective, Layout(), np.dtype(np.float64)))

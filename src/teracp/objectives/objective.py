@@ -43,11 +43,15 @@ class Objective:
         if self.loss.name != SQUARED.name:
             self.refuse_beside(f"loss={self.loss.name!r}")
 
+    @property
+    def shaped(self) -> list[str]:
+        """The names of the constraints that do not work anywhere."""
+        return list(dict.fromkeys(one.name for mode in self.free for one in self.of(mode) if not one.anywhere))
+
     def refuse_beside(self, option: str) -> None:
         """For an option that serves only the constraints that work anywhere."""
-        names = [one.name for mode in self.free for one in self.of(mode) if not one.anywhere]
-        if names:
-            raise ValueError(f"{' and '.join(dict.fromkeys(names))} cannot go with {option}")
+        if self.shaped:
+            raise ValueError(f"{' and '.join(self.shaped)} cannot go with {option}")
 
     def _lead(self, mode: int) -> Constraint | None:
         """The constraint whose rule serves all of the mode's."""
