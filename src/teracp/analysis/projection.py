@@ -17,6 +17,9 @@ from ..core.source import Box, Source
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
 from ..objectives.constraints import named
+from ..objectives.losses.base import TINY
+from ..objectives.shrinkage import Anchors, Pseudocounts, Shrinkage
+from .deviance import loss_of, slice_deviances
 
 
 def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) -> np.ndarray:
@@ -37,6 +40,12 @@ def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) 
     prior = (model.prior or _plain_prior(model)).rescaled(multipliers, np.arange(model.rank))
     by_place = np.argsort(lined_up.modes)
     held = Prior(prior.noise, prior.means[by_place], prior.covariances[by_place], lined_up.arranged(prior.variances))
+    options: dict[str, Any] = {"prior": info.prior if mode not in info.fixed else False, "held": held, "tol": 1e-10}
+    if info.loss != "squared":
+        loss = loss_of(model)
+        shrinkage = _shrinkage(model, _known_rows(model, mode) * multipliers[mode], place)
+        options = {"loss": loss, "prior": info.prior, "shrinkage": shrinkage, "tol": 1e-10}
+        factors[mode] *= abs(_known_rows(model, mode)).mean(axis=0) * multipliers[mode] + (0 if loss.positive else 1e-9)
     fitted = fit(
         data,
         model.rank,
@@ -45,14 +54,23 @@ def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) 
         nonneg=mode in info.nonneg,
         ridge=info.ridge,
         constraints={place: named.for_new_rows(info.constraints, mode)},
-        prior=info.prior if mode not in info.fixed else False,
-        held=held,
-        tol=1e-10,
         max_iter=200,
+        **options,
     )
     rows = fitted.factors[place] * (fitted.weights / np.where(multipliers[mode] > 0, multipliers[mode], np.inf))
     rows[fitted.unknown_rows(place)] = _known_rows(model, mode).mean(axis=0)
     return rows.astype(model.weights.dtype)
+
+
+def _shrinkage(model: Model, rows: np.ndarray, place: int) -> Shrinkage | None:
+    """The fit's prior under its loss, centred on its own ``rows``, so that a new row does not depend on the others."""
+    info, centres = model.info, {place: rows.mean(axis=0)}
+    if not info.shrinkage:
+        return None
+    if loss_of(model).positive:
+        return Pseudocounts(info.shrinkage, {place: np.maximum(centres[place], TINY)})
+    noise = (info.deviance or 0.0) / loss_of(model).deviance_scale / (info.known or 1)
+    return Anchors(noise / (rows.var(axis=0) + 1e-12 * np.square(rows).mean(axis=0) + TINY), centres)
 
 
 def _as_fitted(model: Model, mode: int) -> np.ndarray:
@@ -91,6 +109,8 @@ def dense_residuals(model: Model, data: Any) -> Iterator[tuple[Box, np.ndarray]]
 
 def residuals(model: Model, X: Any, mode: int | str) -> np.ndarray:
     """By the model's rows, in whatever order the data has them."""
+    if model.info.loss != "squared":
+        return np.sqrt(slice_deviances(model, X, mode))
     mode, lined_up = model.axes.number(mode), aligned(model, X)
     norms, rows = np.zeros(model.axes.kept[mode]), lined_up.rows[mode]
     norms[slice(None) if rows is None else rows] = _residuals(lined_up.model, lined_up.data, lined_up.modes[mode])

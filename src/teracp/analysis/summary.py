@@ -34,12 +34,21 @@ def summary(model: Model) -> tuple[str, list[tuple[str, str]]]:
 
 
 def _fit(info: FitInfo) -> Facts:
+    if info.deviance is not None:
+        explained = info.deviance_explained
+        share = "the data is constant" if explained is None else f"{explained:.2%} explained"
+        yield "deviance", f"{share} ({info.deviance:,.7g} is left, and a constant leaves {info.null_deviance:,.7g})"
+        settings = [f"{key} {value:.4g}" for key, value in (info.loss_settings or {}).items() if type(value) is float]
+        yield "loss", ", ".join([info.loss, *settings, *(["with cell weights"] if info.weighted else [])])
     yield "fit", f"{info.fit:.6f} (relative error {info.rel_error:.6g})"
     effort = f"{_counted(info.iterations, 'iteration')} and {sum(info.seconds.values()):.2f} s"
     yield "stopped", f"{STOP_REASONS[info.stop_reason]}, after {effort}"
     yield "method", f"{info.method}; {info.engine}" + ("" if info.device == "cpu" else f"; on {info.device}")
     if info.starts > 1:
-        yield "starts", f"{info.agreeing} of {info.starts} reached the best error"
+        yield (
+            "starts",
+            f"{info.agreeing} of {info.starts} reached the best {'error' if info.deviance is None else 'loss'}",
+        )
     if info.passes is not None:
         yield "passes", f"{info.passes:.3g}"
     if info.replicas is not None:
@@ -68,6 +77,8 @@ def _factors(model: Model) -> Facts:
         rules.append(f"ridge {info.ridge:g}")
     if model.prior:
         rules.append(f"under a learned prior, with noise of {model.prior.noise:.4g} a cell")
+    if info.shrinkage:
+        rules.append(f"under a prior of strength {info.shrinkage:.3g}")
     if rules:
         yield "factors", "; ".join(rules)
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+from ..objectives.losses.base import Loss
 from ..strategies.methods import Method
 from ..strategies.request import DEFAULT_MAX_ITER
 from .fit import fit
@@ -27,6 +28,8 @@ def cp(
     X: Any,
     rank: int,
     *,
+    loss: str | Loss = "squared",
+    cell_weights: Any = None,
     method: Method | None = None,
     init: Any = None,
     starts: int | None = None,
@@ -46,12 +49,16 @@ def cp(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> CPModel:
-    """Fit a CP model: minimise |X - M|^2 over the known cells, where M is a sum of ``rank`` outer products.
+    """Fit a CP model: minimise a loss, by default |X - M|^2, over the known cells. M is a sum of ``rank`` outer products.
 
     Args:
         X: a SparseTensor, an array, or anything with ``shape`` and ``dtype`` that slices like one.
             NaN and masked cells are missing.
         rank: the number of components.
+        loss: "squared", "poisson" (counts), "bernoulli" (0 or 1), "negative_binomial", "gamma", "huber" (outliers),
+            ``NegativeBinomial(dispersion)``, ``Huber(threshold)``, or your own ``Loss``.
+        cell_weights: what each cell's loss is multiplied by: an array that broadcasts against dense X. For
+            sparse X, a SparseTensor of the same cells, or an array in the order of ``X.coords``.
         method: ``ALS()``, ``GaussNewton()``, ``Streamed()`` or ``Paracomp()``. By default it is chosen.
         init: "random", "hosvd", a model, or ``(weights, factors)``. By default it is chosen.
         starts: keep the best of this many starts. By default, a few where they cost little.

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from ..core import checks
 from ..core.axes import Axes
 from ..core.foreign import as_tensor
@@ -18,12 +20,14 @@ from ..engines.gpu.card import opened
 from ..engines.resources import Resources
 from ..engines.sparse.cells import renumbering_bytes
 from ..machine import memory
+from ..machine.checksum import checksum
 from ..machine.monitor import Monitor
 from ..machine.progress import Progress
 from ..machine.threads import Threads
 from ..strategies import routes
 from ..strategies.listed import Listed
 from ..strategies.request import Request
+from . import weights as cell_weights
 from .options import Options, request_of
 from .result import model_of
 
@@ -75,6 +79,8 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
         require_same(layout, {"kind of data": "sparse" if isinstance(tensor, SparseTensor) else "dense"})
         if options.partition is not None and (options.comm is None or not isinstance(tensor, SparseTensor)):
             raise ValueError("partition is for a sparse tensor on MPI: pass comm, or start the command with mpiexec")
+        weights = cell_weights.checked(options.cell_weights, tensor, axes)
+        require_same(layout, {"whether there are cell_weights": weights is not None})
         data: routes.Data
         held = 0
         if not isinstance(tensor, SparseTensor):
@@ -83,9 +89,13 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
         elif options.comm is None:
             data, held = _whole(tensor, budget)
         else:
+            weights = None if weights is None else _shared_weights(tensor, weights, options.partition, layout, monitor)
             data, layout = _shared(tensor, options.partition, layout, monitor)
         axes = data.axes if isinstance(data, Listed) else axes
         request = request_of(rank, options, axes)
+        if weights is not None:
+            mark = True if isinstance(data, Listed) else f"{weights.shape} {checksum([weights])}"
+            request = request.but(weights=weights, wording={**request.wording, "cell_weights": mark})
         require_same(layout, _terms(request))
         threads = Threads(
             cores if options.threads is None else checks.whole(options.threads, "threads", 1, MOST_THREADS)
@@ -113,6 +123,17 @@ def _shared(tensor: SparseTensor, partition: Any, layout: Layout, monitor: Monit
     with monitor.phase("scatter"):
         share = scatter(tensor, "grid" if partition is None else partition, cast(Any, layout))
     return Listed.part(share), share.layout
+
+
+def _shared_weights(
+    tensor: SparseTensor, weights: np.ndarray, partition: Any, layout: Layout, monitor: Monitor
+) -> np.ndarray:
+    """Weights reach their cells' process as the values of a tensor with those cells."""
+    carrier = SparseTensor.from_sorted(tensor.coords, weights.copy(), tensor.axes, "missing")
+    moved = _shared(carrier, partition, layout, monitor)[0]
+    if moved.nnz != layout.sum(tensor.nnz):
+        raise ValueError("with cell_weights, no two processes may list the same cell")
+    return moved.cells.values
 
 
 def _terms(request: Request) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class CPModel(Model):
         return prediction.rows(self, cells)
 
     def predict(self, cells: Any, unseen: str = "error") -> np.ndarray:
-        """The model's value in some cells.
+        """The expected value in some cells.
 
         ``cells`` is an (entries, order) NumPy array of zero-based indices. Or it gives labels: a dict or
         table with a column per mode, or rows such as ``[("UA", "ORD", 7, 1)]``. A label that the model
@@ -53,14 +53,17 @@ class CPModel(Model):
             save_model(self, path)
 
     def transform(self, X: Any, mode: int | str = 0) -> np.ndarray:
-        """The factor rows of new slices along ``mode``, under the constraints of the fit.
+        """The factor rows of new slices along ``mode``, under the loss and the constraints of the fit.
 
         ``X`` has the model's other modes. One slice without that mode gives one row.
         """
         return projection.transform(self, X, mode, _fit)
 
     def residuals(self, X: Any, mode: int | str = 0) -> np.ndarray:
-        """The norm of ``X - M`` in each slice along ``mode``, over the known cells. Large ones are outliers."""
+        """The norm of ``X - M`` in each slice along ``mode``, over the known cells. Large ones are outliers.
+
+        Under another loss than squares, it is the root of the slice's deviance.
+        """
         return projection.residuals(self, X, mode)
 
     def recommend(self, given: Mapping[Any, Any], mode: int | str | None = None, n: int = 10, known: Any = None) -> Any:

@@ -16,7 +16,9 @@ from ..objectives.constraints import named
 from ..objectives.constraints.base import Constraint
 from ..objectives.constraints.nonneg import NonNegative
 from ..objectives.constraints.ridge import Ridge
+from ..objectives.losses import named as losses
 from ..objectives.objective import Objective
+from ..objectives.shrinkage import Shrinkage
 from ..strategies.methods import Method
 from ..strategies.request import DEFAULT_MAX_ITER, Request
 from .start import start
@@ -26,6 +28,8 @@ from .start import start
 class Options:
     """As they were given. ``cp`` says what each means."""
 
+    loss: Any = "squared"
+    cell_weights: Any = None
     method: Any = None
     init: Any = None
     starts: Any = None
@@ -45,9 +49,11 @@ class Options:
     checkpoint: Any = None
     progress: Any = None
     held: Prior | None = None  #: an earlier fit's prior, for new rows of its one free mode
+    shrinkage: Shrinkage | None = None  #: the same under another loss
 
 
 def request_of(rank: int, options: Options, axes: Axes) -> Request:
+    """Without the cells' weights, which depend on the data."""
     if options.method is not None and not isinstance(options.method, Method):
         raise TypeError(f"method must be ALS(), GaussNewton(), Streamed() or Paracomp(), not {options.method!r}")
     objective, wording = _objective(options, axes)
@@ -64,6 +70,8 @@ def request_of(rank: int, options: Options, axes: Axes) -> Request:
         max_iter=checks.whole(options.max_iter, "max_iter"),
         checkpoint=None if options.checkpoint is None else os.fspath(options.checkpoint),
         wording=wording,
+        shrinkage=options.shrinkage,
+        axes=axes,
     )
 
 
@@ -87,7 +95,8 @@ def _objective(options: Options, axes: Axes) -> tuple[Objective, dict[str, Any]]
     order, fixed = len(axes.shape), _modes(options.fixed, axes)
     if len(fixed) == order:
         raise ValueError("fixed names every mode, so there is nothing to fit")
-    nonneg, ridge = _modes(options.nonneg, axes) - fixed, checks.amount(options.ridge, "ridge")
+    loss = losses.chosen(options.loss)
+    nonneg, ridge = _modes(loss.positive or options.nonneg, axes) - fixed, checks.amount(options.ridge, "ridge")
     prior = None if options.prior is None else bool(options.prior)
     if prior and ridge:
         raise ValueError("ridge and prior=True are two priors on the same factors: give one of them")
@@ -99,4 +108,6 @@ def _objective(options: Options, axes: Axes) -> tuple[Objective, dict[str, Any]]
         constraints[mode] += (Ridge(ridge),) if ridge else ()
     wording: dict[str, Any] = {"nonneg": sorted(nonneg), "ridge": ridge, "fixed": sorted(fixed), "prior": prior}
     wording["constraints"] = named.described(chosen)
-    return Objective(order, constraints, fixed, prior, options.held), wording
+    if loss.name != "squared":
+        wording |= {"loss": loss.name, "loss_settings": loss.settings if loss.settled else None}
+    return Objective(order, constraints, fixed, prior, options.held, loss), wording

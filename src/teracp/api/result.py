@@ -11,6 +11,7 @@ from ..core.axes import Axes
 from ..core.canonical import canonical, divergence
 from ..core.model import FitInfo, Model
 from ..engines.resources import Resources
+from ..objectives.losses.named import built_in
 from ..strategies.listed import Listed
 from ..strategies.outcome import Outcome
 from ..strategies.request import Request
@@ -38,13 +39,19 @@ def model_of(outcome: Outcome, data: Data, axes: Axes, request: Request, resourc
     prior = prior and prior._replace(noise=prior.noise * survey.scale)
     norm = math.sqrt(survey.norm2) * survey.scale
     wording = {**request.wording, "prior": True if prior else objective.prior and None}
+    wording["weighted"] = bool(wording.pop("cell_weights", False))
+    loss = outcome.loss
+    measures = {
+        "objective": outcome.objective * norm * norm,
+        "objectives": [record.objective * norm * norm for record in outcome.history],
+        "loss_settings": loss.settings or None,
+    }
     info = FitInfo(
         rel_error=outcome.error,
         stop_reason=outcome.stop_reason,
         history=[record.error for record in outcome.history],
         times=[record.seconds for record in outcome.history],
-        objective=outcome.objective * norm * norm,
-        objectives=[record.objective * norm * norm for record in outcome.history],
+        link=loss.link,
         method=outcome.method,
         engine=outcome.engine,
         seconds=resources.monitor.seconds,
@@ -55,10 +62,9 @@ def model_of(outcome: Outcome, data: Data, axes: Axes, request: Request, resourc
         nnz=data.nnz if isinstance(data, Listed) else None,
         absent=data.absent if isinstance(data, Listed) else None,
         unknown=[rows.tolist() for rows in unknown] if any(map(len, unknown)) else [],
-        **wording,
-        **outcome.details,
+        **(wording | measures | outcome.details),
     )
-    model = Model(found.weights, found.factors, axes, info, prior)
+    model = Model(found.weights, found.factors, axes, info, prior, None if loss.name in built_in() else loss)
     info.warnings = [text for text, _ in concerns(model, request.tol)]
     return model
 
@@ -91,7 +97,7 @@ def concerns(model: Model, tol: float | None) -> list[tuple[str, type[Warning]]]
 def _divergence(model: Model) -> str | None:
     """A matrix's components may cancel as they like, since any mixture of them is as good. A prior bounds them."""
     info = model.info
-    if len(model.shape) == 2 or info.prior or info.stop_reason == "interrupted":
+    if len(model.shape) == 2 or info.prior or info.link != "identity" or info.stop_reason == "interrupted":
         return None
     sizes = model.weights * math.prod(np.linalg.norm(model.factors[mode], axis=0) for mode in info.fixed)
     cells = math.prod(float(length - len(model.unknown_rows(mode))) for mode, length in enumerate(model.axes.kept))

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from ..api.cp import Interrupted, cp
 from ..api.fit import together
 from ..api.model import load_model
 from ..core import checks
+from ..core.seams import Layout
 from ..engines.sparse.plan import SCHEMES
 from ..io.model_file import check_model_path
 from ..strategies.methods import ALS, GaussNewton, Method, Paracomp, Streamed
@@ -22,6 +24,7 @@ METHODS = {"als": ALS, "gauss-newton": GaussNewton, "streamed": Streamed, "parac
 
 solving = bundle(
     "solving",
+    *options.LOSS,
     ("--starts", {"type": int, "help": "Keep the best of this many starts."}),
     ("--seed", {"type": int, "help": "Of every random choice. [default: 0]"}),
     ("--tol", {"type": float, "help": "Stop when the error falls by less than this share. 0 never stops early."}),
@@ -64,7 +67,23 @@ def _method(method: str = "auto", **settings: Any) -> Method | None:
 def cp_options(solving: dict[str, Any]) -> dict[str, Any]:
     given = {"nonneg" if key == "nonneg_modes" else key: value for key, value in solving.items()}
     given["constraints"] = constraints.parsed(given.pop("constraint", ()))
-    return given
+    return options.with_loss(given)
+
+
+def _weights(data: Path, file: Path | None, column: str | None, reading: dict[str, Any], layout: Layout) -> Any:
+    """From a file of their own, or from a column of the data's table."""
+    if file is None and column is None:
+        return None
+    if file and file.suffix.lower() == ".npy" and column is None:  # which may have fewer modes than a tensor
+        return np.load(file, mmap_mode="r")
+    shared = {key: value for key, value in reading.items() if key not in ("value", "log1p", "variable", "missing")}
+    if "modes" in reading:
+        if column is None:
+            raise ValueError("name the column of the weights with --weight")
+        shared |= {"value": column, "aggregate": "mean"}
+    elif column is not None:
+        raise ValueError("--weight is for a table, which needs --modes")
+    return launcher.read(file or data, shared, layout)
 
 
 @click.command(cls=launcher.JoinedCommand)
@@ -75,6 +94,8 @@ def cp_options(solving: dict[str, Any]) -> dict[str, Any]:
 @options.as_json
 @options.reading
 @click.option("--init", metavar="START", help="random, hosvd, or a model's file.")
+@click.option("--cell-weights", type=FILE, help="An array or a tensor of weights; a table is read with the same modes.")
+@click.option("--weight", metavar="COLUMN", help="A table's column whose mean is each cell's weight.")
 @click.option("--fixed", type=mode_list, metavar="A,B", help="Modes that keep their factors from --init.")
 @click.option("--checkpoint", type=OUTPUT, help="Save an out-of-core fit's progress here, and resume from it.")
 @click.option("--partition", metavar="FILE", help="Under mpiexec: grid, random, or a file from `teracp partition`.")
@@ -88,6 +109,8 @@ def fit(
     report: Path | None,
     as_json: bool,
     init: str | None,
+    cell_weights: Path | None,
+    weight: str | None,
     fixed: list[int | str] | None,
     checkpoint: Path | None,
     partition: str | None,
@@ -104,7 +127,9 @@ def fit(
         if start:
             launcher.require_same_contents(start, layout)
         if layout.rank == 0:
-            check_outputs([file, start, Path(partition) if partition else None], [output, report, checkpoint])
+            check_outputs(
+                [file, start, cell_weights, Path(partition) if partition else None], [output, report, checkpoint]
+            )
         if output:
             check_model_path(output)
         settings: dict[str, Any] = {
@@ -113,6 +138,7 @@ def fit(
             "fixed": fixed or (),
         }
         tensor = launcher.read(file, reading, layout)
+        settings["cell_weights"] = _weights(file, cell_weights, weight, reading, layout)
     settings |= {"checkpoint": checkpoint, "comm": comm, "partition": partition, **cp_options(solving)}
     status = 0
     try:

@@ -13,7 +13,9 @@ from typing import Any
 
 import click
 
+from ..api.losses import Huber, NegativeBinomial
 from ..api.model import CPModel
+from ..objectives.losses.named import built_in
 
 FILE = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(path_type=Path)
@@ -72,6 +74,24 @@ reading = bundle(
 )
 
 
+LOSS: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("--loss", {"type": click.Choice(sorted(built_in())), "help": "poisson suits counts. [default: squared]"}),
+    ("--threshold", {"type": float, "help": "Of the huber loss. [default: estimated]"}),
+    ("--dispersion", {"type": float, "help": "Of the negative_binomial loss. [default: estimated]"}),
+)
+
+
+def with_loss(given: dict[str, Any]) -> dict[str, Any]:
+    """The same options, with a loss's own settings moved into it."""
+    rest = dict(given)
+    for setting, kind in (("threshold", Huber), ("dispersion", NegativeBinomial)):
+        if setting in rest:
+            if given.get("loss") != kind.name:
+                raise ValueError(f"--{setting} is for --loss {kind.name}")
+            rest["loss"] = kind(rest.pop(setting))
+    return rest
+
+
 def check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:
     """Before any work is done: every output can be written, and replaces no input and no other output."""
     taken = [path.resolve() for path in inputs if path is not None]
@@ -112,4 +132,6 @@ def model_fields(model: CPModel) -> dict[str, Any]:
         if value is not None and key not in ("history", "times", "lead_in", "objectives")
     }
     own = {"shape": model.shape, "modes": model.modes, "rank": model.rank, "weights": model.weights.tolist()}
+    if model.info.deviance is not None:
+        own["deviance_explained"] = model.info.deviance_explained
     return own | {"fit": model.info.fit, "iterations": model.info.iterations} | info

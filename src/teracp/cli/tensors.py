@@ -22,6 +22,7 @@ from ..engines.sparse.plan import SCHEMES
 from ..io.load import load, save
 from ..io.model_file import check_model_path, is_model
 from ..machine import memory as memories
+from ..objectives.losses.named import built_in
 from ..strategies.methods import ALS
 from . import options
 from .options import FILE, OUTPUT, check_outputs, integers
@@ -32,9 +33,12 @@ from .options import FILE, OUTPUT, check_outputs, integers
 @click.option("-r", "--rank", type=int, default=16, show_default=True, help="The rank to plan for.")
 @click.option("--memory", metavar="SIZE", help="The budget to plan for, such as 2GB.")
 @click.option("--engine", type=click.Choice(SCHEMES), default="auto", help="The sparse scheme to plan for.")
+@click.option("--loss", type=click.Choice(sorted(built_in())), default="squared", help="The loss to plan for.")
 @options.as_json
 @options.reading
-def info(file: Path, rank: int, memory: str | None, engine: str, as_json: bool, reading: dict[str, Any]) -> None:
+def info(
+    file: Path, rank: int, memory: str | None, engine: str, loss: str, as_json: bool, reading: dict[str, Any]
+) -> None:
     """Describe a tensor, and the plan that a fit would follow."""
     if is_model(file):
         raise ValueError(f"{file} holds a model: use `teracp show`")
@@ -45,7 +49,7 @@ def info(file: Path, rank: int, memory: str | None, engine: str, as_json: bool, 
         fields |= {"absent": data.absent, "base": None if axes.names else axes.base}
     fields["rank"] = checks.whole(rank, "rank", 1, checks.MAX_RANK)
     try:
-        planned = plan(data, rank, Options(method=None if engine == "auto" else ALS(engine), memory=memory))
+        planned = plan(data, rank, Options(loss=loss, method=None if engine == "auto" else ALS(engine), memory=memory))
         fields["plan"], fields["memory"] = str(planned), planned.memory
     except memories.NotEnoughMemory as refusal:
         fields["plan"] = f"none: {refusal}"

@@ -12,6 +12,7 @@ import numpy as np
 from ..machine import memory
 from .algebra import Factors, reconstruct
 from .axes import Axes
+from .links import LINKS
 from .prior import Prior
 
 
@@ -19,7 +20,7 @@ from .prior import Prior
 class FitInfo:
     """How a fit went."""
 
-    rel_error: float  #: |X - M| / |X| over the known cells, measured on the returned model
+    rel_error: float  #: |X - M| / |X| over the known cells, for the expected values M of the returned model
     stop_reason: str  #: such as "converged"
     history: list[float]  #: the relative error after each iteration on the data
     times: list[float]  #: seconds from the call to the end of each of those iterations
@@ -47,6 +48,12 @@ class FitInfo:
     prior: bool | None = None  #: True if one was learned, False if that was turned off, and None if none was needed
     unknown: list[list[int]] = field(default_factory=list)  #: by mode, if there are any: rows with no known cell
     loss: str = "squared"
+    loss_settings: dict[str, Any] | None = None  #: such as a threshold, whether it was given or estimated
+    link: str = "identity"  #: how the tensor's entries give expected values
+    weighted: bool = False  #: whether cells had weights
+    deviance: float | None = None  #: under another loss or with weights: the counterpart of the squared error
+    null_deviance: float | None = None  #: the same for the best constant
+    shrinkage: float | None = None  #: the strength of such a fit's prior, if it had one
     objective: float | None = None  #: what was minimised, penalties included
     objectives: list[float] = field(default_factory=list)  #: the same after each iteration on the data
     warnings: list[str] = field(default_factory=list)
@@ -54,6 +61,11 @@ class FitInfo:
     @property
     def fit(self) -> float:
         return 1 - self.rel_error
+
+    @property
+    def deviance_explained(self) -> float | None:
+        """1 for a perfect model, and 0 for the best constant. None for plain least squares, and for constant data."""
+        return 1 - self.deviance / self.null_deviance if self.deviance is not None and self.null_deviance else None
 
     @property
     def iterations(self) -> int:
@@ -69,6 +81,7 @@ class Model:
     axes: Axes
     info: FitInfo
     prior: Prior | None = None  #: of the factors as they are here, if the fit learned one
+    loss: Any = None  #: the user's own ``Loss``, if the fit had one. A file keeps only what ``info`` says of it
 
     @classmethod
     def of(cls, weights: np.ndarray, factors: Factors) -> Self:
@@ -117,8 +130,12 @@ class Model:
         factor[self.unknown_rows(mode)] = np.nan
         return factor
 
+    def expected(self, entries: np.ndarray) -> np.ndarray:
+        """The expected values of cells in which the CP tensor has these entries."""
+        return LINKS[self.info.link].expected(entries)
+
     def to_dense(self) -> np.ndarray:
-        """The whole tensor, over the rows that the model keeps. It is NaN in a slice that had no known cell."""
+        """Every expected value, over the rows that the model keeps. It is NaN in a slice that had no known cell."""
         memory.require(math.prod(self.axes.kept) * self.weights.itemsize, memory.budget(None), "the dense array")
         first, *others = map(self.loadings, range(len(self.factors)))
-        return reconstruct([first * self.weights, *others])
+        return self.expected(reconstruct([first * self.weights, *others]))

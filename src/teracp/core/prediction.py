@@ -19,7 +19,7 @@ UNSEEN = ("error", "nan", "typical")
 
 
 def predict(model: Model, cells: Any, unseen: str = "error") -> np.ndarray:
-    """The model's value in some cells. ``unseen`` says what a row that the model knows nothing of gives."""
+    """The expected value in some cells. ``unseen`` says what a row that the model knows nothing of gives."""
     if unseen not in UNSEEN:
         raise ValueError(f"unseen must be 'error', 'nan' or 'typical', not {unseen!r}")
     found, factors = _rows(model, cells, strict=unseen == "error"), list(model.factors)
@@ -28,8 +28,9 @@ def predict(model: Model, cells: Any, unseen: str = "error") -> np.ndarray:
         for mode in np.flatnonzero(lacks.any(axis=0)).tolist():
             known = np.delete(factors[mode], model.unknown_rows(mode), axis=0)
             factors[mode] = np.vstack([factors[mode], known.mean(axis=0, dtype=np.float64)])  # which row -1 then is
-        return evaluate(factors, found, model.weights)
-    return np.where(lacks.any(axis=1), np.nan if unseen == "nan" else 0, evaluate(factors, found, model.weights))
+        return model.expected(evaluate(factors, found, model.weights))
+    expected = model.expected(evaluate(factors, found, model.weights))
+    return np.where(lacks.any(axis=1), np.nan if unseen == "nan" else 0, expected)
 
 
 def rows(model: Model, cells: Any) -> np.ndarray:

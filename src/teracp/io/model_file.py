@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.axes import Axes
+from ..core.links import LINKS
 from ..core.model import FitInfo, Model
 from ..core.prior import Prior
 from . import archive, labels, matlab
@@ -94,7 +95,10 @@ def _described(
 ) -> Model:
     axes = labels.decode(header["axes"])
     factors = checks.factor_list(factors, axes.kept, "the model", len(weights))
-    return Model(weights, factors, axes, FitInfo(**header["info"]), _prior(arrays, axes, len(weights)))
+    info = FitInfo(**header["info"])
+    if info.link not in LINKS:
+        raise ValueError(f"the model has the link {info.link!r}, which this teracp does not know")
+    return Model(weights, factors, axes, info, _prior(arrays, axes, len(weights)))
 
 
 def is_model(path: Path) -> bool:
@@ -141,6 +145,8 @@ def _read_matlab(path: Path) -> Model:
 def _write_ktensor(model: Model, path: Path) -> None:
     if model.axes.kept != model.shape:
         raise ValueError("ktensor text cannot say which ids a model's rows stand for: save it as .npz")
+    if model.info.link != "identity":
+        raise ValueError(f"ktensor text cannot hold the link of the {model.info.loss} loss: save the model as .npz")
     with writing(path) as file:
         file.write(header_lines("ktensor", model.shape, model.rank))
         write_numbers(file, *model.weights[:, None])

@@ -13,6 +13,7 @@ from ..core.prior import Prior
 from ..core.seams import Problem, Survey
 from ..engines.resources import Resources
 from ..machine.arrays import host
+from ..objectives.losses.base import SQUARED, Loss
 from ..solvers.driver import Record, Run
 
 
@@ -30,6 +31,7 @@ class Outcome:
     history: list[Record] = field(default_factory=list)
     prior: Prior | None = None
     details: dict[str, Any] = field(default_factory=dict)  #: further fields of the model's ``info``
+    loss: Loss = SQUARED  #: with the settings that were estimated
 
     @classmethod
     def zero(cls, shape: tuple[int, ...], rank: int, engine: str, survey: Survey, **details: Any) -> Outcome:

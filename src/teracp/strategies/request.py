@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..core.algebra import Factors
+from ..core.axes import Axes
 from ..objectives.objective import Objective
+from ..objectives.shrinkage import Shrinkage
 from .methods import Method
 
 DEFAULT_MAX_ITER = 1000
 
-RANDOM, SUBSPACE, PENCIL, SKETCH, REPLICAS, REDRAW = range(6)  # purposes of random streams
+RANDOM, SUBSPACE, PENCIL, SKETCH, REPLICAS, REDRAW, HOLDOUT = range(7)  # purposes of random streams
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,14 @@ class Request:
     checkpoint: str | None = None
     #: The options that make the objective, as JSON can hold them: a checkpoint is for one objective only.
     wording: Mapping[str, Any] = field(default_factory=dict)
+    weights: np.ndarray | None = None  #: of this process's listed cells, or broadcasting against dense data
+    shrinkage: Shrinkage | None = None  #: an earlier fit's prior under its loss, for new rows
+    axes: Axes | None = None  #: by which a message names a cell
+
+    @property
+    def is_least_squares(self) -> bool:
+        """With equal weights, which is what ALS and Gauss-Newton solve."""
+        return self.objective.loss.name == "squared" and self.weights is None
 
     @property
     def has_start(self) -> bool:

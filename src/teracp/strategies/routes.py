@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from ..core.source import Source
 from ..engines.resources import Resources
 from ..machine.memory import NotEnoughMemory
-from . import in_memory, listed, paracomp, streamed
+from . import any_loss, in_memory, listed, paracomp, streamed
 from .listed import Listed
 from .methods import ALS, GaussNewton, Paracomp, Streamed
 from .outcome import Outcome
@@ -56,13 +56,22 @@ ROUTES = (
     Route("streamed", Source, _streams, streamed.plan, streamed.solve),
     Route("Paracomp", Source, _is_paracomp, paracomp.plan, paracomp.solve),
 )
+#: For the other losses, and for cell weights.
+LOSS_ROUTES = (
+    Route("sparse", Listed, _iterates_in_memory, any_loss.plan_listed, any_loss.solve_listed),
+    Route("in memory", Source, _alone_in_memory, any_loss.plan_dense, any_loss.solve_dense),
+    Route("streamed", Source, _streams, any_loss.plan_streamed, any_loss.solve_streamed),
+)
 
 
 def applicable(data: Data, request: Request, resources: Resources) -> list[Route]:
     """The routes that can honour the request, the fastest first."""
+    if not request.is_least_squares:
+        any_loss.refuse_what_cannot_be_served(request, resources)
     if isinstance(request.method, GaussNewton | Paracomp):
         request.refuse(*request.objective.restrictions, *(["prior"] if request.objective.prior else []))
-    routes = [route for route in ROUTES if isinstance(data, route.kind) and route.applies(request, resources)]
+    table = ROUTES if request.is_least_squares else LOSS_ROUTES
+    routes = [route for route in table if isinstance(data, route.kind) and route.applies(request, resources)]
     if routes:
         return routes
     if isinstance(request.method, Streamed | Paracomp):

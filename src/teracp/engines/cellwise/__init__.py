@@ -1,0 +1,1 @@
+"""Engines for losses that are given cell by cell."""

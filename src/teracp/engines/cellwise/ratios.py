@@ -1,0 +1,155 @@
+"""The engine of multiplicative updates: the nonzeros, sorted once for each mode."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.algebra import Factors
+from ...core.sorting import index_dtype
+from ...machine.memory import aligned_zeros
+from ...machine.threads import SERIAL, shares, spans
+from ..sparse.cells import RowFormat
+from . import ratio_kernels as kernels
+from .listed import ListedCells
+
+PART = 1 << 17  # nonzeros of a task, whose model entries stay in cache
+LEAST_SHARED = 1 << 16  # nonzeros, below which waking a thread costs more than it saves
+CACHED_BYTES = 1 << 20  # rows that take less need no prefetching
+STEP_BYTES = 1 << 20  # of the rows that a task updates
+TINY = {4: 1e-30, 8: 1e-290}  # by the bytes of a number: added to a rate, so that none is zero
+
+
+class _Sorted(NamedTuple):
+    starts: np.ndarray
+    index: np.ndarray
+    values: np.ndarray
+    parts: list[tuple[int, int, int, int]]  #: first and last row, first and last entry
+
+
+def _index_type(shape: Sequence[int], mode: int) -> np.dtype:
+    longest = max(length for other, length in enumerate(shape) if other != mode)
+    return np.dtype(np.uint16 if longest <= 1 << 16 else index_dtype(longest))
+
+
+def sorted_bytes(shape: Sequence[int], count: int, modes: Sequence[int], dtype: np.dtype) -> int:
+    each = (dtype.itemsize + (len(shape) - 1) * _index_type(shape, mode).itemsize for mode in modes)
+    return count * sum(each) + 16 * sum(shape)
+
+
+def engine_bytes(shape: Sequence[int], rank: int, dtype: np.dtype) -> int:
+    return RowFormat.of(rank, dtype).size * (2 * sum(shape) + max(shape))
+
+
+class SortedCells:
+    """Prepared for the updates of ``modes``, in one precision."""
+
+    def __init__(self, cells: ListedCells, modes: Sequence[int], dtype: np.dtype) -> None:
+        self.cells, self.dtype, self.shape = cells, dtype, cells.shape
+        self.threads = cells.threads if len(cells.values) >= LEAST_SHARED else SERIAL
+        self.by_mode = dict(zip(modes[::-1], self.threads.map(self._sorted, modes[::-1])))
+
+    def _sorted(self, mode: int) -> _Sorted:
+        coords, count, order = self.cells.coords, len(self.cells.values), len(self.shape)
+        starts = np.zeros(self.shape[mode] + 1, np.int64)
+        kernels.row_starts(coords, mode, starts)
+        index, values = np.empty(count * (order - 1), _index_type(self.shape, mode)), np.empty(count, self.dtype)
+        kernels.sort_by_row(order)(coords, self.cells.values, mode, starts.copy(), index, values)
+        pieces = shares(count, 2 * -(-count // (2 * PART)) if count >= LEAST_SHARED else 1)
+        # A task ends with the row in which the next begins, so that every row, even an empty one, is written.
+        firsts = [0, *(np.searchsorted(starts, [piece.start for piece in pieces[1:]], "right") - 1).tolist()]
+        lasts = [*(first + 1 for first in firsts[1:]), self.shape[mode]]
+        return _Sorted(starts, index, values, [(*rows, p.start, p.stop) for *rows, p in zip(firsts, lasts, pieces)])
+
+
+class RatioEngine:
+    """A point, and the one before it. Each factor has two places in the arena, which take turns."""
+
+    def __init__(self, cells: SortedCells, pull: Callable[..., Any], factors: Factors) -> None:
+        self._cells, self._pull, self._rank = cells, pull, factors[0].shape[1]
+        self._format = RowFormat.of(self._rank, cells.dtype)
+        self._number = cells.dtype.type
+        self._tiny = self._number(TINY[cells.dtype.itemsize])
+        shape, stride = cells.shape, self._format.stride
+        self._arena = aligned_zeros(2 * sum(shape), stride, cells.dtype)
+        self._bases = np.cumsum([0, *shape[:-1]]).tolist()
+        self._other_bases = [base + sum(shape) for base in self._bases]
+        self._pulls = aligned_zeros(max(shape), stride, cells.dtype)
+        for own, factor in zip(self.factors, factors):
+            own[...] = factor
+        #: (modes, rank): the columns' sums.
+        self.sums = np.array([factor.sum(axis=0, dtype=np.float64) for factor in self.factors])
+        self._other_sums = self.sums.copy()
+
+    def _rows(self, mode: int, bases: list[int]) -> np.ndarray:
+        return self._arena[bases[mode] : bases[mode] + self._cells.shape[mode]]
+
+    @property
+    def factors(self) -> Factors:
+        return [self._rows(mode, self._bases)[:, : self._rank] for mode in range(len(self._bases))]
+
+    def gather(self, mode: int, measure: Callable[[np.ndarray, np.ndarray], Any] | None = None) -> Any:
+        """Find the pulls on a mode's rows. Returns the total of ``measure(values, entries)`` over the nonzeros."""
+        cells, row = self._cells, self._format
+        starts, index, values, parts = cells.by_mode[mode]
+        gathers, out = len(cells.shape) - 1, self._pulls[: cells.shape[mode]]
+        cached = (sum(cells.shape) - len(out)) * row.size <= CACHED_BYTES
+        kernel = kernels.gather_pulls(
+            self._pull, row.width, row.tiles > 1, gathers, 0 if cached else row.ahead(gathers)
+        )
+        bases, own = np.array(self._bases[:mode] + self._bases[mode + 1 :]), self._bases[mode]
+
+        def run(part: tuple[int, int, int, int]) -> tuple[np.ndarray, Any]:
+            head, count = np.empty((1, row.stride), cells.dtype), part[3] - part[2]
+            entries = np.empty(count if measure else 0, cells.dtype)
+            kernel(*part, starts, index, values, bases, own, self._arena, self._tiny, head, out, entries)
+            with np.errstate(all="ignore"):  # the sums tell of overflow
+                return head[0], measure(values[part[2] : part[3]], entries) if measure else 0
+
+        out[0], total = 0, 0
+        for part, (head, measured) in zip(parts, cells.threads.map(run, parts)):
+            out[part[0]] += head
+            total = total + measured
+        everyone = cells.cells.everyone
+        if everyone.size > 1:
+            out[...] = everyone.sum(out)
+        return everyone.sum(total) if measure else None
+
+    def step(self, mode: int, gains: np.ndarray, prior: float, momentum: float) -> None:
+        """After ``gather``: move a mode to ``(factor * pulls + prior) * gains``, and on by ``momentum``."""
+        current, earlier = self._rows(mode, self._bases), self._rows(mode, self._other_bases)
+        padded = np.zeros(self._format.stride, self._cells.dtype)
+        padded[: self._rank] = gains
+        kernel, numbers = kernels.step_rows(len(padded)), (self._number(prior), self._number(momentum), self._tiny)
+
+        def run(rows: slice) -> np.ndarray:
+            sums = np.zeros(len(padded))
+            kernel(current[rows], earlier[rows], self._pulls[rows], padded, *numbers, sums)
+            return sums[: self._rank]
+
+        self._other_sums[mode] = sum(self._cells.threads.map(run, spans(len(current), STEP_BYTES // padded.nbytes)))
+        self.turn(mode)
+
+    def turn(self, mode: int) -> None:
+        """Exchange a factor with the one before it."""
+        self._bases[mode], self._other_bases[mode] = self._other_bases[mode], self._bases[mode]
+        self.sums[mode], self._other_sums[mode] = self._other_sums[mode].copy(), self.sums[mode].copy()
+
+    def moments(self) -> tuple[float, np.ndarray]:
+        """The model's squared norm, and for each mode the sum of its entries' logarithms."""
+        cells, rank = self._cells, self._rank
+
+        def run(rows: np.ndarray) -> tuple[np.ndarray, float]:
+            with np.errstate(divide="ignore"):  # a fixed factor may have zeros
+                return rows.T @ rows, float(np.log(rows).sum())
+
+        grams, logs = [], []
+        for factor in self.factors:
+            pieces = [factor[rows] for rows in spans(len(factor), STEP_BYTES // 4 // self._format.size)]
+            found = cells.threads.map(run, pieces)
+            grams.append(sum((gram for gram, _ in found), np.zeros((rank, rank))))
+            logs.append(sum(total for _, total in found))
+        return float(np.sum(math.prod(grams))), np.array(logs)

@@ -1,0 +1,40 @@
+"""Losses by name. Every file in this folder that defines one is found without being listed."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .base import Loss
+
+
+@functools.cache
+def built_in() -> dict[str, type[Loss]]:
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        importlib.import_module(f"{__package__}.{module.name}")
+    return {name: kind for name, kind in Loss.defined.items() if kind.__module__.startswith(__package__)}
+
+
+def chosen(loss: Any) -> Loss:
+    """From the option ``loss``."""
+    if isinstance(loss, Loss) and type(loss) is not Loss:
+        return loss
+    if isinstance(loss, type) and issubclass(loss, Loss):
+        raise TypeError(f"loss must be an instance, such as {loss.__name__}(), and not the class")
+    if not isinstance(loss, str):
+        raise TypeError(f"loss must be a name or an instance of a subclass of teracp.Loss, not {loss!r}")
+    if loss not in built_in():
+        raise ValueError(f"loss must be one of {', '.join(map(repr, sorted(built_in())))}, not {loss!r}")
+    return built_in()[loss]()
+
+
+def restored(name: str, settings: Mapping[str, Any] | None) -> Loss:
+    """The loss that a model describes. Only a class that the program has already defined is used."""
+    kind = built_in().get(name) or Loss.defined.get(name)
+    if kind is None:
+        raise ValueError(f"the model was fitted with the loss {name!r}: define or import that class first")
+    return object.__new__(kind).but(**settings or {})
