@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,13 @@ from ..core.labelled import labelled
 from ..core.model import Model
 from ..core.tensor import SparseTensor
 from ..machine import memory
+from .chance import COUNTS, distribution
+from .deviance import loss_of
 from .match import congruences, paired
 from .slices import on_model_rows, take
 
 STABLE = 0.9  # below this mean congruence a component changes its identity between refits
+RESAMPLE = "give `mode`, whose slices are then resampled"
 
 Resamples = Iterator[tuple[Any, Factors]]  # data, and the factors to start from
 
@@ -125,26 +129,36 @@ def _new_slices(model: Model, data: Any, axes: Axes, mode: int, rng: np.random.G
 
 
 def _new_noise(model: Model, data: Any, axes: Axes, rng: np.random.Generator) -> Resamples:
-    """The model plus each cell's own residual with a random sign, so that noisy cells stay noisy."""
     sparse = isinstance(data, SparseTensor)
     if sparse and data.absent == "zero":
-        raise ValueError("new noise would fill every cell of sparse data: give `mode`, whose slices are then resampled")
+        raise ValueError(f"new noise would fill every cell of sparse data: {RESAMPLE}")
     weights = model.weights.astype(np.float64)
-    values = data.values if sparse else data
-    fitted = (
-        evaluate(model.factors, data.coords, weights)
-        if sparse
-        else reconstruct([model.factors[0] * weights, *model.factors[1:]])
-    )
-    residuals = (values - fitted) * _shrinkage(model, np.count_nonzero(~np.isnan(values)))
+    if sparse:
+        values, entries = data.values, evaluate(model.factors, data.coords, weights)
+    else:
+        known = ~np.isnan(data)
+        values, entries = data[known], reconstruct([model.factors[0] * weights, *model.factors[1:]])[known]
+    draw = _drawing(model, values, model.expected(entries), rng)
     while True:
-        drawn = (fitted + np.where(rng.integers(2, size=values.shape, dtype=bool), residuals, -residuals)).astype(
-            values.dtype
-        )
-        yield (
-            SparseTensor.from_sorted(data.coords, drawn, axes, "missing") if sparse else labelled(drawn, axes),
-            model.factors,
-        )
+        if sparse:
+            yield SparseTensor.from_sorted(data.coords, draw().astype(data.dtype), axes, "missing"), model.factors
+        else:
+            data[known] = draw()
+            yield labelled(data, axes), model.factors
+
+
+def _drawing(model: Model, values: np.ndarray, expected: np.ndarray, rng: np.random.Generator) -> Callable[[], Any]:
+    """Counts come from their distribution. A residual keeps its cell and gets a random sign."""
+    loss = loss_of(model)
+    if loss.name in COUNTS:
+        return functools.partial(distribution(model, expected).rvs, random_state=rng)
+    if loss.name == "gamma":
+        ratios = (values / expected) ** _shrinkage(model, len(values))
+        return lambda: expected * rng.choice(ratios, len(ratios)) / ratios.mean()
+    if loss.name not in ("squared", "huber"):
+        raise ValueError(f"the noise of the {loss.name} loss is not known: {RESAMPLE}")
+    residuals = (values - expected) * _shrinkage(model, len(values))
+    return lambda: expected + np.where(rng.integers(2, size=len(values), dtype=bool), residuals, -residuals)
 
 
 def _shrinkage(model: Model, known: int) -> float:
@@ -154,6 +168,6 @@ def _shrinkage(model: Model, known: int) -> float:
     if 2 * parameters > known:
         raise ValueError(
             f"{parameters:,} parameters for {known:,} known cells leave residuals that say little of the noise: "
-            "give `mode`, whose slices are then resampled"
+            f"{RESAMPLE}"
         )
     return (known / (known - parameters)) ** 0.5

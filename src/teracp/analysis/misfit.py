@@ -20,8 +20,7 @@ BLOCK = 1 << 20  # cells that are compared at once
 class Misfit(NamedTuple):
     """By slice, over its known cells."""
 
-    squares: np.ndarray  #: of the residuals
-    deviance: np.ndarray  #: under the model's loss. For least squares, the same
+    deviance: np.ndarray  #: under the model's loss: for least squares, the squared residuals' sum
     known: np.ndarray  #: cells
     events: np.ndarray  #: cells that are not zero
     total: np.ndarray  #: of the cells' magnitudes
@@ -29,25 +28,23 @@ class Misfit(NamedTuple):
 
 
 def blocks(model: Model, data: Any) -> Iterator[tuple[Box, np.ndarray, np.ndarray]]:
-    """Dense data and the model's values, block by block."""
+    """Dense data and the expected values, block by block."""
     source = Source(data)
     factors = [model.factors[0] * model.weights.astype(np.float64), *model.factors[1:]]
     for box in source.boxes(source.block(BLOCK)):
-        yield box, source.read(box), reconstruct([factor[rows] for factor, rows in zip(factors, box)])
+        yield box, source.read(box), model.expected(reconstruct([f[rows] for f, rows in zip(factors, box)]))
 
 
 def misfit(model: Model, data: Any, mode: int) -> Misfit:
     """``model`` is on the data's rows."""
     length = len(model.factors[mode])
-    squares = np.square(residuals(model, data, mode))
+    deviance = np.square(residuals(model, data, mode))
     if isinstance(data, SparseTensor):
         column = data.coords[:, mode]
         events, total = (np.bincount(column, part, length) for part in (data.values != 0, abs(data.values)))
         if data.absent == "missing":
-            return Misfit(squares, squares, np.bincount(column, minlength=length), events, total, False)
-        return Misfit(
-            squares, squares, np.full(length, math.prod(map(float, data.shape)) / length), events, total, True
-        )
+            return Misfit(deviance, np.bincount(column, minlength=length), events, total, False)
+        return Misfit(deviance, np.full(length, math.prod(map(float, data.shape)) / length), events, total, True)
     source, (known, events, total), whole = Source(data), np.zeros((3, length)), True
     others = tuple(m for m in range(len(source.shape)) if m != mode)
     for box in source.boxes(source.block(BLOCK)):
@@ -57,7 +54,7 @@ def misfit(model: Model, data: Any, mode: int) -> Misfit:
         events[box[mode]] += np.count_nonzero(block, axis=others)
         total[box[mode]] += abs(block).sum(axis=others, dtype=np.float64)
         whole = whole and block.min() >= 0 and not (block % 1).any()
-    return Misfit(squares, squares, known, events, total, whole and events.sum() < known.sum())
+    return Misfit(deviance, known, events, total, whole and events.sum() < known.sum())
 
 
 def mean_squares(model: Model, mode: int) -> np.ndarray:

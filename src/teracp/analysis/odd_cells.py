@@ -14,9 +14,10 @@ from ..core.algebra import evaluate
 from ..core.model import Model
 from ..core.tensor import SparseTensor
 from ..machine.threads import spans
+from .deviance import unit_deviance
 from .frames import largest, row_index
 from .misfit import BLOCK, blocks
-from .outliers import Placed
+from .placing import Placed
 
 MOST_SEARCHED = 1 << 24  # cells of a sparse tensor among which the unlisted ones are searched too
 
@@ -26,7 +27,7 @@ def odd_cells(slices: Placed, count: int) -> pd.DataFrame:
     count, model, found = checks.whole(count, "the number of cells"), slices.model, slices.found
     coords, numbers = np.empty((0, len(model.shape)), np.int64), np.empty((0, 3))
     for locate, values, expected in _pieces(model, slices.data):
-        deviance = np.nan_to_num(np.square(values - expected), nan=-1, posinf=np.inf)
+        deviance = np.nan_to_num(unit_deviance(model, values, expected), nan=-1, posinf=np.inf)
         worst = largest(deviance, count)
         worst = worst[deviance[worst] >= 0]
         coords = np.vstack([coords, locate(worst)])
@@ -46,7 +47,11 @@ def _pieces(model: Model, data: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarr
     if isinstance(data, SparseTensor):
         for part in spans(data.nnz, BLOCK):
             coords = data.coords[part]
-            yield coords.__getitem__, data.values[part], evaluate(model.factors, coords, model.weights.astype(float))
+            yield (
+                coords.__getitem__,
+                data.values[part],
+                model.expected(evaluate(model.factors, coords, model.weights.astype(float))),
+            )
         return
     for box, values, expected in blocks(model, data):
         corner = [part.start for part in box]

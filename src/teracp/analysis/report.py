@@ -21,7 +21,8 @@ from ..core.scatter import named_mode
 from ..io.atomic import replacing
 from .consistency import core_consistency
 from .kinds import kinds_of
-from .outliers import Placed, scored
+from .outliers import scored
+from .placing import Placed
 from .plots import MOST_COMPONENTS, PANEL, plot_components, plot_fit, plot_maps, sized
 from .summary import summary
 from .validation_plots import ODD, draw_influence, draw_residuals, usual_leverage

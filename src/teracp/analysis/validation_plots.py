@@ -96,4 +96,4 @@ def draw_residuals(panel: Any, model: Model, mode: int, kind: str, errors: np.nd
     ruler = Ruler(model.axes, mode, kind, errors)
     ruler.draw(panel, errors)
     ruler.finish(panel)
-    tidy(panel, f"RMS residual by {ruler.title}")
+    tidy(panel, f"RMS {'residual' if model.info.loss == 'squared' else 'deviance residual'} by {ruler.title}")

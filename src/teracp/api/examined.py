@@ -45,7 +45,7 @@ class Examined(Model, abc.ABC):
         """A data frame with a row for each slice of ``X`` along ``mode``, by label. The slices may be new.
 
         ``score`` is the slice's misfit against what its size and the loss would lead one to expect, in standard
-        deviations: larger is odder. ``residual`` is the norm of its residual. ``leverage`` is its row's.
+        deviations: larger is odder. ``residual`` is as ``residuals`` gives it. ``leverage`` is its row's.
         """
         from ..analysis.outliers import outliers
 
@@ -57,7 +57,7 @@ class Examined(Model, abc.ABC):
         ``X`` may have new slices along ``mode``.
         """
         from ..analysis.odd_cells import odd_cells
-        from ..analysis.outliers import placed
+        from ..analysis.placing import placed
 
         return odd_cells(placed(self, X, self.axes.number(mode), self.transform), n)
 
@@ -81,7 +81,12 @@ class Examined(Model, abc.ABC):
         """
         refuse_one_fit_options(options, "bootstrap")
         mode = None if mode is None else self.axes.number(mode)
+        if self.info.weighted or "cell_weights" in options:
+            raise ValueError("bootstrap cannot honour cell_weights")
         settings = own_options(self) | {"progress": False} | options
+        for constraint in settings["constraints"].get(mode, ()):
+            if not constraint.by_row:
+                raise ValueError(f"{constraint.name} ties that mode's slices together, so they cannot be resampled")
 
         def refit(data: Any, factors: Factors) -> Model:
             model, interrupted = fit(data, self.rank, Options(init=(self.weights, factors), **settings))
@@ -126,7 +131,7 @@ class Examined(Model, abc.ABC):
         Given the data, it adds core consistency, and residuals and outliers along every mode. With ``mode`` it
         shows them along that mode alone, whose slices may then be new.
         """
-        from ..analysis.outliers import placed
+        from ..analysis.placing import placed
         from ..analysis.report import write_report
 
         if X is None and mode is not None:

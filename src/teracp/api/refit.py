@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..analysis.deviance import loss_of
 from ..core.model import Model
+from ..objectives.constraints import named
 
 ONE_FIT_ONLY = ("checkpoint", "comm", "partition")
 
@@ -12,7 +14,14 @@ ONE_FIT_ONLY = ("checkpoint", "comm", "partition")
 def own_options(model: Model) -> dict[str, Any]:
     """Those that say what is minimised. Modes are numbers, so the data must have the model's order of them."""
     info = model.info
-    return {"nonneg": info.nonneg, "ridge": info.ridge, "fixed": info.fixed, "prior": info.prior}
+    return {
+        "nonneg": info.nonneg,
+        "ridge": info.ridge,
+        "fixed": info.fixed,
+        "prior": info.prior,
+        "loss": loss_of(model),
+        "constraints": named.remembered(info.constraints),
+    }
 
 
 def refuse_one_fit_options(options: dict[str, Any], caller: str) -> None:

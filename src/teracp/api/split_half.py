@@ -14,6 +14,7 @@ from ..core.given import factors_on
 from ..core.model import Model
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
+from . import weights as cell_weights
 from .cp import cp
 from .refit import own_options, refuse_one_fit_options
 
@@ -30,8 +31,11 @@ def split_half(
     """
     refuse_one_fit_options(options, "split_half")
     data, axes = as_tensor(X)
+    weights = cell_weights.checked(options.get("cell_weights"), data, axes)
     axes = rows_in_use(data)[1] if isinstance(data, SparseTensor) else axes
     if isinstance(rank, Model):
+        if rank.info.weighted and weights is None:
+            raise ValueError("the model was fitted with cell_weights, which it does not keep: give them again")
         options = _on_modes(rank, axes) | options
         rank = rank.rank
     components = rank
@@ -40,6 +44,8 @@ def split_half(
         own = dict(options)
         if not isinstance(init := options.get("init"), str | None):
             own["init"] = _rows_of(init, axes, components, mode, rows)
+        if weights is not None:
+            own["cell_weights"] = _weights_of(weights, data, mode, rows)
         return cp(half, components, seed=seed, **own)
 
     return compare_halves(X, mode, split, seed, fit)
@@ -50,12 +56,17 @@ def _on_modes(model: Model, axes: Axes) -> dict[str, Any]:
     places, options = mode_order(model.axes, axes), own_options(model)
     for name in ("nonneg", "fixed"):
         options[name] = [places[mode] for mode in options[name]]
-    if options.get("constraints"):
-        options["constraints"] = {places[mode]: some for mode, some in options["constraints"].items()}
+    options["constraints"] = {places[mode]: some for mode, some in options["constraints"].items()}
     if options["fixed"]:
         _, factors = factors_on(model, axes, "the model", model.rank, options["fixed"])
         options["init"] = None, [factor if place in options["fixed"] else None for place, factor in enumerate(factors)]
     return options
+
+
+def _weights_of(weights: np.ndarray, data: Any, mode: int, rows: np.ndarray) -> np.ndarray:
+    if isinstance(data, SparseTensor):
+        return weights[np.isin(data.coords[:, mode], rows)]
+    return weights if weights.shape[mode] == 1 else weights.take(rows, mode)
 
 
 def _rows_of(init: Any, axes: Axes, rank: int, mode: int, indices: np.ndarray) -> Any:

@@ -137,7 +137,7 @@ def _trimmed(lines: list[Line]) -> tuple[list[Line], int]:
 
 
 def _could_start(cells: list[str], width: int) -> bool:
-    """A header fills every column, or most if it is damaged. The first line of a matrix without one has only numbers and gaps."""
+    """A header fills every column, or most if it is damaged. A bare matrix starts with numbers and gaps."""
     if len(cells) < width:
         return len(cells) == width - 1 > 1 and all(cells)
     bare = all(is_numeral(cell) or is_unknown(cell) for cell in cells) and _holds_numbers(cells)
