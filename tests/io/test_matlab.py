@@ -129,3 +129,42 @@ def test_a_model_is_a_ktensor_and_comes_back_whole(tmp_path, dtype):
     loaded = teracp.load_model(tmp_path / "m.mat")
     assert loaded.info == model.info and loaded.modes == model.modes and repr(loaded.labels) == repr(model.labels)
     assert loaded.weights.dtype == dtype and np.array_equal(loaded.to_dense(), model.to_dense())
+
+
+EM, EX = np.array([[300.0], [310], [320]]), np.array([[240.0, 245, 250, 255]])
+
+
+def test_a_struct_of_dreem(saved):
+    path = saved(DS={"X": CUBE, "Xnotscaled": 2 * CUBE, "Em": EM, "Ex": EX, "filelist": ["a.csv", "b.csv"]})
+    for X in (teracp.load(path), teracp.load(path, variable="DS"), teracp.load(path, missing=-1)):
+        model = teracp.cp(X, 1)
+        assert np.array_equal(X, CUBE) and model.modes == ("sample", "emission", "excitation")
+        assert [labels.tolist() for labels in model.labels] == [["a.csv", "b.csv"], [300, 310, 320], EX[0].tolist()]
+
+
+def test_a_dataset_of_pls_toolbox(tmp_path):
+    label, scale = np.full((2, 3, 2), "", object)
+    label[0] = np.array(["one", "three"]), "Samples"
+    scale[1, 0], scale[2, 0], scale[1, 1] = EM.T, EX, "Emission"
+    record = np.empty((1, 1), [(name, object) for name in ("data", "label", "axisscale")])
+    record[0, 0] = CUBE, label, scale
+    savemat(tmp_path / "x.mat", {"DS": matlab.MatlabObject(record, "dataset")})
+    X = teracp.load(tmp_path / "x.mat")
+    assert X.modes == ("Samples", "Emission", "mode 2")
+    assert [labels.tolist() for labels in X.labels] == [["one", "three"], [300, 310, 320], EX[0].tolist()]
+
+
+def test_vectors_are_labels_only_when_they_are_named(saved):
+    path = saved(X=CUBE, Em=EM, Ex=EX)
+    assert not hasattr(teracp.load(path), "labels")
+    for axes in (["Ex", "Em"], ",Em,Ex", [None, "Em", "Ex"]):
+        X = teracp.load(path, axes=axes)
+        assert X.modes == ("mode 0", "Em", "Ex") and X.labels[1].tolist() == [300, 310, 320]
+    assert teracp.load(path, axes={"s": None, "em": "Em", "ex": "Ex"}).modes == ("s", "em", "ex")
+    with pytest.raises(ValueError, match="no vector 'EM': beside X it has Em, Ex"):
+        teracp.load(path, axes=["EM"])
+
+
+def test_amino_acids_peak_in_nanometres(shared):
+    model = teracp.cp(teracp.load(shared / "dense/amino.mat", axes=["EmAx", "ExAx"]), 3)
+    assert model.top(1, "EmAx")["label"].tolist() == [358, 305, 286]

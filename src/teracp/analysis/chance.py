@@ -35,7 +35,7 @@ def _mean_deviances(model: Model) -> np.ndarray:
     expected = model.expected(RATES)[:, None]
     counts = distribution(model, expected)
     events = counts.sf(0)
-    values = np.maximum(counts.isf(events * QUANTILES), 1)
+    values = np.where(events > 0, np.maximum(counts.isf(events * QUANTILES), 1), 1)
     of_events = unit_deviance(model, values, expected).mean(axis=1, keepdims=True)
     return ((1 - events) * unit_deviance(model, 0, expected) + events * of_events).ravel()
 

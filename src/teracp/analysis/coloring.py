@@ -58,11 +58,11 @@ def _by_row(model: Model, mode: int, given: Any) -> pd.Series:
     """A dict, or a series or xarray with labels, goes by label. Anything else goes by position."""
     length, name = model.axes.kept[mode], model.axes.name(mode)
     given = given.to_series() if hasattr(given, "dims") else pd.Series(given) if isinstance(given, Mapping) else given
-    if isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex):
+    if isinstance(given, pd.Series) and not given.index.equals(pd.RangeIndex(length)):
         rows = model.axes.rows_of_indices(mode, indices_of(model.axes, mode, given.index))
         if (rows < 0).all() or pd.Index(rows[rows >= 0]).has_duplicates:
             raise ValueError(f"the colours must name rows of {name}, and each only once")
         return given[rows >= 0].set_axis(rows[rows >= 0]).reindex(range(length))
     if np.shape(given) != (length,):
         raise ValueError(f"{name} has {length} rows, so its colours need as many values, not {np.size(given)}")
-    return pd.Series(given)
+    return pd.Series(np.asarray(given))

@@ -27,6 +27,7 @@ FLOOR = 0.01  # of the mean size: a slice that the model takes for empty still h
 MEASURED = 0, 1  # powers of a slice's mean square that its noise may follow: from constant to proportional
 COUNTED = 1, 2  # powers of its total, for counts: from Poisson to proportional
 RARE = 3  # standard deviations below the usual size, from which a slice of counts is odd for that alone
+CALMEST = 0.25  # of a chi-square's variance: rare events all cost much the same, so they vary less than squares
 MAD = 1.4826  # standard deviations of a normal distribution per median absolute deviation
 
 
@@ -66,8 +67,7 @@ def _scores(model: Model, mode: int, slices: Placed) -> np.ndarray:
     )  # an exact fit has no outliers
     chance = 2 / (9 * freedom)
     excess = np.cbrt(found.deviance / (cells * np.maximum(per_cell, max(rounding, TINY)))) - (1 - chance)
-    spread = _spread(excess[usable], chance[usable]) if usable.sum() >= ENOUGH else USUAL_SPREAD**2
-    scores = excess / np.sqrt(chance + spread)
+    scores = excess / np.sqrt(_variances(excess, chance, usable, found.counts))
     if found.counts and (shortfall := _shortfall(model, mode, slices)).any():
         return np.where(shortfall > 0, np.maximum(scores, 0) + shortfall, scores)
     return scores
@@ -107,11 +107,16 @@ def _expected(model: Model, mode: int, slices: Placed, observed: np.ndarray, usa
     return own * (means / typical + FLOOR)
 
 
-def _spread(excess: np.ndarray, chance: np.ndarray) -> float:
-    """The variance that chance does not explain, from the half of the slices in which chance matters least."""
-    sure = chance <= np.median(chance)
-    deviation = MAD * np.median(abs(excess[sure] - np.median(excess[sure])))
-    return max(deviation**2 - np.median(chance[sure]), 0.0)
+def _variances(excess: np.ndarray, chance: np.ndarray, usable: np.ndarray, counts: bool) -> np.ndarray:
+    """Chance, and what the slices show beyond it. That is measured on the half in which chance matters least."""
+    if usable.sum() < ENOUGH:
+        return chance + USUAL_SPREAD**2
+    sure = usable & (chance <= np.median(chance[usable]))
+    observed = (MAD * np.median(abs(excess[sure] - np.median(excess[sure])))) ** 2
+    by_chance = np.median(chance[sure])
+    if counts and observed < by_chance:
+        return chance * max(observed / by_chance, CALMEST)
+    return chance + max(observed - by_chance, 0)
 
 
 def _trend(misfits: np.ndarray, sizes: np.ndarray, usable: np.ndarray, powers: tuple[float, float]) -> np.ndarray:

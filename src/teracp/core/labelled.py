@@ -71,6 +71,14 @@ class LabelledArray(np.ndarray, Labelled):
     def astype(self, *arguments: Any, **options: Any) -> Any:
         return self._with(super().astype(*arguments, **options), self.axes)
 
+    def sort(self, *arguments: Any, **options: Any) -> None:
+        self._axes = None
+        super().sort(*arguments, **options)
+
+    def partition(self, *arguments: Any, **options: Any) -> None:
+        self._axes = None
+        super().partition(*arguments, **options)
+
     def transpose(self, *order: Any) -> Any:
         result = super().transpose(*order)
         given = order[0] if len(order) == 1 else order or None
