@@ -50,10 +50,8 @@ def finished(found: Canonical, outcome: Outcome, objective: Objective) -> Canoni
 
 
 def reached(found: Canonical, outcome: Outcome, objective: Objective) -> float:
-    """The objective as in a ``Step``. Rows with no known cell count in a penalty, and have changed since the last."""
+    """The objective of the model itself. Rows with no known cell count in a penalty, and may just have changed."""
     survey = outcome.survey
-    if not (objective.priced or objective.keep_scale) or not survey.norm2:
-        return outcome.objective
     objective = objective.for_scale(survey.scale)
     factors = [factor.astype(np.float64) for factor in found.factors]
     factors[objective.carrier] *= found.weights.astype(np.float64) / survey.scale
@@ -62,4 +60,4 @@ def reached(found: Canonical, outcome: Outcome, objective: Objective) -> float:
     whole = Problem()
     whole.shape = tuple(map(len, factors))
     penalty = objective.penalty(whole, balanced(factors, objective, Layout(), np.dtype(np.float64)))
-    return outcome.error**2 + float(penalty) / survey.norm2
+    return (outcome.error**2 * survey.norm2 + float(penalty)) * survey.scale * survey.scale

@@ -34,10 +34,10 @@ class Objective:
     loss: Loss = SQUARED
     #: Where no mode is scalable, the weights stay as they were given. Solvers hold them in the ``carrier``'s columns.
     weights: np.ndarray | None = None
+    _leads: Mapping[int, Constraint | None] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        for mode in self.free:
-            self._lead(mode)
+        object.__setattr__(self, "_leads", {mode: self._lead(mode) for mode in self.free})
         if self.prior:
             self.refuse_beside("prior=True")
         if self.loss.name != SQUARED.name:
@@ -77,6 +77,11 @@ class Objective:
     @functools.cached_property
     def penalised(self) -> frozenset[int]:
         return self._modes(lambda constraint: constraint.degree)
+
+    @property
+    def can_kill(self) -> bool:
+        """Whether a zero component is a local minimum. It is not where penalties fall as fast as its squared size."""
+        return bool(self._modes(lambda one: one.degree and not (one.on_components and one.degree == 2)))
 
     @functools.cached_property
     def priced(self) -> dict[int, list[Constraint]]:
@@ -136,18 +141,18 @@ class Objective:
 
     def rule(self, mode: int, dtype: np.dtype, others: Any = 1.0, curvature: Any = 0.0) -> Update:
         """With penalties on whole components, ``Rules`` gives the other modes' norms, and what their penalties add."""
-        terms, lead, weights = Terms(), self._lead(mode), self._held_weights(mode)
+        terms, lead, weights = Terms(), self._leads[mode], self._held_weights(mode)
         others = others if weights is None else others * weights
         for constraint in self.of(mode):
             terms = constraint.added_to(terms, others**constraint.degree)
             curvature = curvature + constraint.curvature
         rule = lead.rule(terms) if lead else LeastSquares(dtype)
         rule = rule if weights is None else Weighted(rule, weights)
-        return Stiffened(rule, curvature) if np.any(curvature) else rule
+        return Stiffened(rule, curvature) if np.count_nonzero(curvature) else rule
 
     def project(self, mode: int, factor: np.ndarray) -> np.ndarray:
         """A whole factor near this one that meets the mode's constraints."""
-        lead, weights = self._lead(mode), self._held_weights(mode)
+        lead, weights = self._leads.get(mode), self._held_weights(mode)
         if lead is None:
             return factor
         if weights is None:

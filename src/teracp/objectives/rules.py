@@ -38,7 +38,9 @@ class Rules:
         if self._constant:
             return self._constant[mode]
         norms = np.sqrt([gram.diagonal() for gram in grams])
-        own = np.where(norms[mode] > 0, norms[mode], SEED * (norms[mode].max() or 1.0))
+        own = norms[mode].copy()
+        if not own.all():
+            own[own == 0] = SEED * (own.max() or 1.0)
         norms[mode] = 1
         others, curvature = norms.prod(axis=0), np.zeros(len(own))
         for other, constraints in self._objective.priced.items():

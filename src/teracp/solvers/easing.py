@@ -24,7 +24,7 @@ def eased(
     sweeps: int,
 ) -> Solver:
     """Take ``sweeps`` steps at each share of the penalty, and go on with all of it."""
-    for share in shares:
+    for share in shares if objective.can_kill else ():
         with contextlib.closing(solve(start, objective.weakened(share))) as solver:
             for step in itertools.islice(solver, sweeps):
                 penalty = max(step.objective - step.error**2, 0) / share

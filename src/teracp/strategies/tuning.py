@@ -62,7 +62,7 @@ def _pilot(request: Request, name: str) -> Request:
     # Out of core, the default stops sooner than any tolerance.
     tol = None if isinstance(method, Streamed) else PILOT_TOL
     most = min(request.max_iter, PILOT_ITERATIONS)
-    return _under(request, others).but(method=method, tol=tol, max_iter=most, starts=None, checkpoint=None)
+    return _under(request, others).but(method=method, tol=tol, max_iter=most, starts=1, checkpoint=None)
 
 
 def _decided(objective: Objective, pilot: Outcome) -> named.Chosen:
