@@ -24,7 +24,10 @@ RIVALS = {
         {"constraints": {1: Smooth(10)}, "nonneg": [0, 2]},
         {"smoothness": {1: 1.0}, "non_negative": {0: True, 2: True}},
     ),
-    "L1": ({"constraints": {1: L1(0.3)}, "nonneg": [0, 2]}, {"l1_reg": {1: 0.0003}, "non_negative": {0: True, 2: True}}),
+    "L1": (
+        {"constraints": {1: L1(0.3)}, "nonneg": [0, 2]},
+        {"l1_reg": {1: 0.0003}, "non_negative": {0: True, 2: True}},
+    ),
 }
 OURS = {
     "nonneg alone": {},

@@ -94,7 +94,9 @@ def test_one_peak_is_the_best_of_all_splits(seed, count, floor):
 
     def fitted(split):
         sides = (slice(split), True), (slice(split, None), False)
-        parts = [isotonic_regression(targets[s], weights=weights[s], increasing=up).x for s, up in sides if targets[s].size]
+        parts = [
+            isotonic_regression(targets[s], weights=weights[s], increasing=up).x for s, up in sides if targets[s].size
+        ]
         return np.concatenate(parts).clip(min=0 if floor else None)[:, None]
 
     rows = settled([Unimodal()] + [NonNegative()] * floor, gram, rhs, start)

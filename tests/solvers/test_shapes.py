@@ -206,7 +206,11 @@ def test_the_shell(tmp_path, capsys):
     assert main([*command, "--constraint", "1,2:smooth=2", "--constraint", "1:Unimodal"]) == 0
     assert json.loads(capsys.readouterr().out)
     model = teracp.load_model(tmp_path / "m.npz")
-    assert [(one["mode"], one["name"]) for one in model.info.constraints] == [(1, "Smooth"), (1, "Unimodal"), (2, "Smooth")]
+    assert [(one["mode"], one["name"]) for one in model.info.constraints] == [
+        (1, "Smooth"),
+        (1, "Unimodal"),
+        (2, "Smooth"),
+    ]
     assert model.info.objective == pytest.approx(objective(X, model))
     for wrong in ("smooth", "1:rough", "1:l1", "1:l1=x", "1:simplex=2"):
         assert main([*command, "--constraint", wrong]) != 0

@@ -22,7 +22,6 @@ class _Shrinkage(Constraint):
     name = "the other modes' penalties"
     degree = 2
     projects = False
-    anywhere = True
 
     @property
     def curvature(self) -> np.ndarray:

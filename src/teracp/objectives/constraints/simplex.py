@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.algebra import times
 from ..update import Solve, Update
 from .base import Constraint, Terms
 
-STEPS = 30  # of accelerated gradient descent, where rows are coupled
 LEAST_SCALE = 0.05  # of the even one, so that a start keeps every column
 
 
@@ -53,40 +50,20 @@ class _Trading:
 
 @dataclass(frozen=True)
 class _Stiff:
-    """Projected gradient steps with momentum, which is dropped whenever it would raise the objective."""
-
     terms: Terms
 
     def solver(self, gram: np.ndarray, relax: float) -> Solve:
-        from .banded import bands_of
+        from .interior import StiffRows
         from .trading import nearest
 
-        stencils, stiffness = self.terms.stencils, self.terms.stiffness
-        assert stencils is not None and stiffness is not None
-
-        def product(rows: np.ndarray) -> np.ndarray:
-            total, count = times(rows, gram), len(stencils)
-            bends = stiffness * sum(stencils[:, [k]] * rows[k : k + count] for k in range(3))
-            for k in range(3):
-                total[k : k + count] += stencils[:, [k]] * bends
-            return total
+        assert self.terms.stencils is not None and self.terms.stiffness is not None
+        quadratic = StiffRows(gram, self.terms.stencils, self.terms.stiffness)
 
         def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
-            bounds = np.abs(gram).sum(axis=-1).max(axis=-1) + stiffness.max() * bands_of(stencils, len(rhs))[3]
-            steps = 1 / np.where(bounds > 0, bounds, np.inf)[:, None]
-            rows = ahead = nearest(current)
-            pull = pull_ahead = rhs - product(rows)
-            pace = 1.0
-            for _ in range(STEPS):
-                new = nearest(ahead + steps * pull_ahead)
-                new_pull = rhs - product(new)
-                if np.vdot(new - rows, new_pull + pull) < 0:
-                    ahead, pull_ahead, pace = rows, pull, 1.0
-                    continue
-                next_pace = (1 + math.sqrt(1 + 4 * pace**2)) / 2
-                momentum = (pace - 1) / next_pace
-                ahead, pull_ahead = new + momentum * (new - rows), new_pull + momentum * (new_pull - pull)
-                rows, pull, pace = new, new_pull, next_pace
+            rows, best = nearest(current), quadratic.minimiser(rhs)
+            for new in (nearest(rows + relax * (best - rows)), best):
+                if np.vdot(new - rows, 2 * rhs - quadratic.product(new + rows)) > 0:
+                    return new
             return rows
 
         return solve

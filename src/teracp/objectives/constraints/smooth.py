@@ -11,8 +11,9 @@ from ...core import checks
 from ..update import Update
 from .base import Constraint, Terms
 
-#: The strengths to choose from. The least changes no fit, and still bridges. Beyond the most, rounding takes over.
+#: The strengths to choose from. The least changes no fit, and still bridges.
 STRENGTHS = np.array([float(f"{strength:.2g}") for strength in np.logspace(-9, 9, 55)])
+MOST_STRENGTH = 1e12  # with more, the penalty on rounding errors outweighs the data
 LEAST_CURVATURE = 1e-12  # of the largest: a mixture of components with less is not in the data
 
 
@@ -41,6 +42,8 @@ class Smooth(Constraint):
     def __post_init__(self) -> None:
         if self.strength is not None:
             object.__setattr__(self, "strength", checks.amount(self.strength, "the strength of Smooth"))
+        if (self.strength or 0.0) > MOST_STRENGTH:
+            raise ValueError(f"the strength of Smooth must be at most {MOST_STRENGTH:g}, not {self.strength:g}")
 
     @property
     def bridges(self) -> bool:
