@@ -60,7 +60,7 @@ def test_the_report_names_outliers_as_text(tmp_path):
     page = (tmp_path / "m.html").read_text()
     assert "<th>leverage<tr><td>&lt;b&gt;3<td>" in page and "<b>" not in page and "<i>" not in page
     assert f"core consistency<td>{model.core_consistency(X):.1f}" in page
-    assert [text.get_text() for text in model.plot_influence(X, 0, Figure()).axes[0].texts][0] == "<b>3"
+    assert model.plot_influence(X, 0, Figure()).axes[0].texts[0].get_text() == "<b>3"
 
 
 def test_the_gallery_holds_its_truth_without_xarray():

@@ -9,7 +9,6 @@ from teracp.core.foreign import as_tensor
 from teracp.core.source import Source
 from teracp.gallery import planted
 from teracp.objectives.constraints.orthogonal import Orthogonal
-from teracp.objectives.constraints.unimodal import Unimodal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TRUTH = planted((20, 12, 10), 2, noise=0.2)
@@ -45,16 +44,16 @@ def test_halves_agree_only_on_real_components(data):
 def test_halves_take_a_models_own_options():
     X = teracp.load(abs(TRUTH[...]), names="s,a,b")
     given = planted(X.shape, 2, seed=1).model()
-    model = teracp.cp(X, 2, init=given, fixed="b", nonneg=["s"], ridge=0.1, constraints={"a": Unimodal()})
+    model = teracp.cp(X, 2, init=given, fixed="b", nonneg=["s"], ridge=0.1, constraints={"a": Orthogonal()})
     for half in teracp.split_half(X.T, model, "s", max_iter=20).models:
         assert (half.info.nonneg, half.info.ridge, half.info.constraints[0]["mode"]) == ([2], 0.1, 1)
         assert teracp.match(half, model, skip=["s", "a"]).score == pytest.approx(1)
 
 
 def test_halves_take_their_own_weights():
-    X, weights = TRUTH[...], np.ones((20, 1, 1))
-    X[3], weights[3] = 100 * np.random.default_rng(0).random((12, 10)), 0
-    assert teracp.split_half(X, 2, cell_weights=weights, starts=1).validated
+    X, weights = TRUTH[...], 1.0 * (np.random.default_rng(0).random(TRUTH.shape) > 0.1)
+    X[weights == 0] = 100
+    assert teracp.split_half(X, 2, cell_weights=weights, prior=False).validated
 
 
 @pytest.mark.parametrize("mode", [None, 0])

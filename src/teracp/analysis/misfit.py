@@ -41,11 +41,13 @@ def misfit(model: Model, data: Any, mode: int) -> Misfit:
     deviance = np.square(residuals(model, data, mode))
     if isinstance(data, SparseTensor):
         column = data.coords[:, mode]
-        events, total = (np.bincount(column, part, length) for part in (data.values != 0, abs(data.values)))
+        events: np.ndarray = np.bincount(column, data.values != 0, length)
+        total: np.ndarray = np.bincount(column, abs(data.values), length)
         if data.absent == "missing":
             return Misfit(deviance, np.bincount(column, minlength=length), events, total, False)
         return Misfit(deviance, np.full(length, math.prod(map(float, data.shape)) / length), events, total, True)
-    source, (known, events, total), whole = Source(data), np.zeros((3, length)), True
+    source, whole = Source(data), True
+    known, events, total = np.zeros((3, length))
     others = tuple(m for m in range(len(source.shape)) if m != mode)
     for box in source.boxes(source.block(BLOCK)):
         block = source.read(box)

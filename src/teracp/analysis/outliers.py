@@ -66,8 +66,10 @@ def _scores(model: Model, mode: int, slices: Placed) -> np.ndarray:
         np.finfo(model.weights.dtype).eps * first_error(model) ** 2 / _cells(model)
     )  # an exact fit has no outliers
     chance = 2 / (9 * freedom)
+    if found.counts:
+        chance *= (2 * found.events / cells).clip(CALMEST, 1)
     excess = np.cbrt(found.deviance / (cells * np.maximum(per_cell, max(rounding, TINY)))) - (1 - chance)
-    scores = excess / np.sqrt(_variances(excess, chance, usable, found.counts))
+    scores = excess / np.sqrt(_variances(excess, chance, usable))
     if found.counts and (shortfall := _shortfall(model, mode, slices)).any():
         return np.where(shortfall > 0, np.maximum(scores, 0) + shortfall, scores)
     return scores
@@ -107,16 +109,13 @@ def _expected(model: Model, mode: int, slices: Placed, observed: np.ndarray, usa
     return own * (means / typical + FLOOR)
 
 
-def _variances(excess: np.ndarray, chance: np.ndarray, usable: np.ndarray, counts: bool) -> np.ndarray:
+def _variances(excess: np.ndarray, chance: np.ndarray, usable: np.ndarray) -> np.ndarray:
     """Chance, and what the slices show beyond it. That is measured on the half in which chance matters least."""
     if usable.sum() < ENOUGH:
         return chance + USUAL_SPREAD**2
     sure = usable & (chance <= np.median(chance[usable]))
     observed = (MAD * np.median(abs(excess[sure] - np.median(excess[sure])))) ** 2
-    by_chance = np.median(chance[sure])
-    if counts and observed < by_chance:
-        return chance * max(observed / by_chance, CALMEST)
-    return chance + max(observed - by_chance, 0)
+    return chance + max(observed - np.median(chance[sure]), 0)
 
 
 def _trend(misfits: np.ndarray, sizes: np.ndarray, usable: np.ndarray, powers: tuple[float, float]) -> np.ndarray:

@@ -132,7 +132,7 @@ def _overlaid(model: Model, components: list[int], kinds: list[str], ends: Any, 
         for component, column, color in zip(components, loadings.T, PALETTE):
             (ruler.draw if kinds[mode] == "line" else ruler.dots)(panel, column, color=color)
             if ends:
-                ruler.band(panel, *(end[mode][:, component] for end in ends), color=color)
+                ruler.band(panel, ends[0][mode][:, component], ends[1][mode][:, component], color)
         ruler.finish(panel)
         tidy(panel, ruler.title)
     legend(panel, [lines.Line2D([], [], color=color) for color in PALETTE[: len(components)]], components, "component")

@@ -83,7 +83,7 @@ class Examined(Model, abc.ABC):
         mode = None if mode is None else self.axes.number(mode)
         if self.info.weighted or "cell_weights" in options:
             raise ValueError("bootstrap cannot honour cell_weights")
-        settings = own_options(self) | {"progress": False} | options
+        settings: dict[str, Any] = own_options(self) | {"progress": False} | options
         for constraint in settings["constraints"].get(mode, ()):
             if not constraint.by_row:
                 raise ValueError(f"{constraint.name} ties that mode's slices together, so they cannot be resampled")

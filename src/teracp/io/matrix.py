@@ -78,7 +78,8 @@ def _without_units(labels: list[str]) -> list[str]:
 def _of_grid(grid: Grid, header: bool | None, decimal: str | None) -> Matrix:
     text = np.array([line.cells for line in grid.lines], object)
     text[0, 1:], text[1:, 0] = _without_units(text[0, 1:].tolist()), _without_units(text[1:, 0].tolist())
-    corner, edges = text[0, 0], (np.s_[1:, 0], np.s_[0, 1:])
+    corner = text[0, 0]
+    edges: list[Any] = [np.s_[1:, 0], np.s_[0, 1:]]
     worded = [not all(is_numeral(cell) or is_unknown(cell) for cell in text[edge]) for edge in edges]
     titled = any(worded) or not (is_numeral(corner) or is_unknown(corner)) or (not corner and all(text[0, 1:]))
     if titled and header is False:

@@ -19,8 +19,8 @@ SAME_STEP = 1e-3  # labels closer than this share of a step are one: 232.03 and 
 def read(source: Any, header: bool | None = None, decimal: str | None = None) -> Any:
     """The first sample sets the order of the rows and columns."""
     items, labels = samples_of(source)
-    titles = [os.fspath(item) if isinstance(item, str | os.PathLike) else None for item in items]
-    titles = [title or f"sample {labels[place] if labels else place}" for place, title in enumerate(titles)]
+    files = [os.fspath(item) if isinstance(item, str | os.PathLike) else None for item in items]
+    titles = [file or f"sample {labels[place] if labels else place}" for place, file in enumerate(files)]
     values, first = matrix_of(items[0], header, decimal)
     memory.require(8 * len(items) * values.size, memory.budget(None), "the stacked samples")
     cube = np.empty((len(items), *values.shape))
