@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from ..core.algebra import Factors
+from ..core.algebra import Factors, hadamard
 from ..engines.cellwise.ratios import RatioEngine, SortedCells
 from ..objectives.criterion import Criterion
 from ..objectives.shrinkage import Pseudocounts
@@ -25,23 +25,25 @@ FIRST_MOMENTUM, MOST_MOMENTUM = 0.5, 0.95
 GROWTH, CUT = 0.15, 0.8  # of the way to the most after a gain; of the momentum after a loss
 
 
-def multiplicative(criterion: Criterion, cells: SortedCells, start: Factors) -> Solver:
+def multiplicative(criterion: Criterion, cells: SortedCells, start: Factors, errors: bool = True) -> Solver:
+    """Without ``errors``, steps leave the relative error unmeasured."""
     (prior,), free, pull = criterion.priors, criterion.free, criterion.loss.pull
     assert isinstance(prior, Pseudocounts) and pull is not None
     engine = RatioEngine(cells, pull, start)
     del start
-    best = _measured(engine, criterion, prior)
-    momentum, plain = FIRST_MOMENTUM, True
+    engine.gather(free[0])
+    best, momentum, plain = math.inf, FIRST_MOMENTUM, True
     while True:
         for mode in free:
             if mode != free[0]:
                 engine.gather(mode)
             engine.step(mode, _gains(engine, mode, criterion, prior), prior.strength, 0 if plain else momentum)
-        step = _measured(engine, criterion, prior)
-        if step.objective <= best.objective or (plain and math.isfinite(step.objective)):  # by rounding, if at all
+        value, agreement = _measured(engine, criterion, prior)
+        if value <= best or (plain and math.isfinite(value)):  # a plain step loses only by rounding
             momentum += 0 if plain else GROWTH * (MOST_MOMENTUM - momentum)
-            best, plain = step, False
-            yield step
+            best, plain = value, False
+            error = _error(engine, criterion, agreement) if errors else math.inf
+            yield Step(engine.factors, error, criterion.relative(value))
         elif plain:
             raise ValueError(f"the {criterion.loss.name} loss is not finite on this data: divide it by a constant")
         else:
@@ -52,25 +54,23 @@ def multiplicative(criterion: Criterion, cells: SortedCells, start: Factors) -> 
 
 
 def _gains(engine: RatioEngine, mode: int, criterion: Criterion, prior: Pseudocounts) -> np.ndarray:
-    rows, sums = criterion.problem.shape[mode], engine.sums
-    others = sums[:mode].prod(axis=0) * sums[mode + 1 :].prod(axis=0)
-    return 1 / (others + prior.strength / prior.centre(mode, sums[mode], rows))
+    centre = prior.centre(mode, engine.sums[mode], criterion.problem.shape[mode])
+    return 1 / (hadamard(engine.sums, skip=mode) + prior.strength / centre)
 
 
-def _measured(engine: RatioEngine, criterion: Criterion, prior: Pseudocounts) -> Step:
-    """The engine's point. The pulls on the first free mode are found on the way."""
+def _measured(engine: RatioEngine, criterion: Criterion, prior: Pseudocounts) -> tuple[float, float]:
+    """The objective, and the data's product with the expected values. The first mode's pulls are found on the way."""
     loss, shape = criterion.loss, criterion.problem.shape
 
     def measure(x: np.ndarray, m: np.ndarray) -> np.ndarray:
-        return np.array([(loss.value(x, m) - m).sum(), np.vdot(x, loss.expected(m))], np.float64)
+        return np.array([loss.value(x, m).sum() - m.sum(), np.vdot(x, loss.expected(m))], np.float64)
 
     listed, agreement = engine.gather(criterion.free[0], measure)
-    squares, logs = engine.moments()
-    if loss.link != "identity":
-        squares = expected_squares(loss, engine.factors, careful=False)
-    penalty = sum(prior.total(mode, engine.sums[mode], logs[mode], shape[mode]) for mode in criterion.free)
-    value = listed + engine.sums.prod(axis=0).sum() + penalty
-    value, squares = criterion.problem.layout.agree((float(value), criterion.census.norm2 - 2 * agreement + squares))
-    return Step(
-        engine.factors, criterion.error(squares), criterion.relative(value) if math.isfinite(value) else math.inf
-    )
+    penalty = sum(prior.total(mode, engine.sums[mode], engine.logs[mode], shape[mode]) for mode in criterion.free)
+    return criterion.problem.layout.agree((float(listed + hadamard(engine.sums).sum() + penalty), agreement))
+
+
+def _error(engine: RatioEngine, criterion: Criterion, agreement: float) -> float:
+    loss = criterion.loss
+    squares = engine.squares() if loss.link == "identity" else expected_squares(loss, engine.factors, careful=False)
+    return criterion.problem.layout.agree(criterion.error(criterion.census.norm2 - 2 * agreement + squares))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +30,9 @@ from .methods import Streamed
 from .outcome import Outcome
 from .request import Request
 
-POINTS = 2 * MEMORY + 16  # copies of the factors that a run of L-BFGS holds
-SPARE_POINTS = 8  # and that starts, priors and the result take beside the runs
-HESSIANS = 3  # arrays of rank x rank numbers for each row
+POINTS = 2 * MEMORY + 24  # copies of the factors that L-BFGS holds, with its starts, its priors and the result
+SWEPT_POINTS = 5  # the same beside the engine of multiplicative updates
+HESSIANS = 5  # arrays of rank x rank numbers for each row
 TEMPORARIES = 10  # arrays of a tile's size that a loss may hold
 BLOCK_COPIES = 6  # of float64, while a block is made from what was read
 LEAST_BLOCK = 1 << 12
@@ -72,17 +72,19 @@ def _sample_bytes(order: int, entries: int) -> int:
 
 
 def _descent(shape: Sequence[int], request: Request, room: int, blocks: bool, readers: int = 0) -> tuple[Means, int]:
-    """For L-BFGS: as many racers as fit, and their bytes."""
-    point = 8 * request.rank * sum(shape)
-    hessians = point * request.rank * blocks
-    run, beside = POINTS * point + 2 * hessians, (SPARE_POINTS + readers) * point + (HESSIANS + readers) * hessians
-    return _racing(Means(False, blocks, 1), run, beside, room, request)
+    """For L-BFGS, with its bytes."""
+
+    def needed(rank: int) -> int:
+        return 8 * rank * sum(shape) * (POINTS + readers + (HESSIANS + readers) * rank * blocks)
+
+    return _searching(Means(False, blocks), needed, request, room)
 
 
-def _racing(means: Means, run: int, beside: int, room: int, request: Request) -> tuple[Means, int]:
-    least = 2 if (request.starts or 1) > 1 else 1
-    racers = min(max((room - beside) // run, least), policy.MOST_RACERS + 1)
-    return means._replace(racers=racers), beside + racers * run
+def _searching(means: Means, needed: Callable[[int], int], request: Request, room: int) -> tuple[Means, int]:
+    """A search is left out where there is no room for it."""
+    if policy.may_search(request) and needed(2 * request.rank) <= room:
+        return means._replace(searches=True), needed(2 * request.rank)
+    return means, needed(request.rank)
 
 
 def _block_choices(request: Request) -> tuple[bool, ...]:
@@ -103,9 +105,12 @@ def _listed_plans(
     if zeros and objective.loss.pull and request.weights is None and not objective.penalised:
         from ..engines.cellwise import ratios
 
-        beside = held + ratios.sorted_bytes(shape, count, objective.free, FLOAT64) + 8 * 5 * request.rank * sum(shape)
-        run = ratios.engine_bytes(shape, request.rank, FLOAT64)
-        means, needed = _racing(Means(True, False, 1), run, beside, room, request)
+        sorting = ratios.sorted_bytes(shape, count + count // 4, objective.free, FLOAT64)  # with a sample's
+
+        def sweeping(rank: int) -> int:
+            return held + sorting + ratios.engine_bytes(shape, rank, FLOAT64) + 8 * SWEPT_POINTS * rank * sum(shape)
+
+        means, needed = _searching(Means(True, False), sweeping, request, room)
         plans.append(LossPlan("the nonzeros, sorted for each mode", needed, means))
     for blocks in _block_choices(request):
         means, needed = _descent(shape, request, room - held, blocks)
@@ -131,7 +136,7 @@ def plan_listed(data: Listed, request: Request, resources: Resources) -> LossPla
     if data.share or math.prod(shape) > policy.DENSE_CELLS:
         raise ValueError(
             f"loss={loss.name!r} would visit all {math.prod(shape):,} cells, the zeros too, which it does only in one "
-            f"process and up to {policy.DENSE_CELLS:,}: use 'poisson', or absent='missing' if unlisted cells are unknown"
+            f"process and up to {policy.DENSE_CELLS:,}: use 'poisson', or absent='missing' if the rest are unknown"
         )
     held = math.prod(shape) * (data.dtype.itemsize + (0 if request.weights is None else 8))
     planned = _plan_blocks(Source(np.broadcast_to(data.dtype.type(0), shape)), request, resources.less(held), False)
@@ -187,7 +192,7 @@ def _plan_blocks(source: Source, request: Request, resources: Resources, streame
                 kept = held + 8 * source.size * keep
                 means, needed = _descent(shape, request, 0 if streamed else resources.room - kept, blocks, 2 * readers)
                 text = "blocks of " + " x ".join(map(str, block)) + ("" if streamed else ", in memory")
-                plans.append(LossPlan(text, kept + needed, means._replace(streamed=streamed), block, readers, keep))
+                plans.append(LossPlan(text, kept + needed, means, block, readers, keep))
     if not streamed and not (isinstance(source.data, np.ndarray) and not is_mapped(source.data)):
         plans = [plan for plan in plans if plan.keep]
     return _first_that_fits(plans, resources, "streaming this tensor" if streamed else "a fit in memory")

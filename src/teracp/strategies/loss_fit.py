@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +19,9 @@ from ..objectives.shrinkage import Pseudocounts
 from ..solvers.driver import Run, Solver
 from ..solvers.quasi_newton import Settings, quasi_newton
 from . import loss_settings as settings
+from . import loss_starts as starts
 from . import policy_losses as policy
-from .loss_search import LossSearch
+from .loss_search import Fitter, Search
 from .outcome import Outcome
 from .request import Request
 
@@ -31,8 +31,7 @@ class Means(NamedTuple):
 
     multiplicative: bool
     blocks: bool  #: whether rows have whole Hessians
-    racers: int  #: runs that can be held at once
-    streamed: bool = False
+    searches: bool = False  #: whether a model of twice the rank can be held as well
 
     @property
     def method(self) -> str:
@@ -51,35 +50,53 @@ def fit(problem: CellProblem, census: Census, means: Means, request: Request, re
         return dataclasses.replace(nothing, loss=loss)
     with resources.monitor.phase("prepare"):
         criterion = settings.with_weak_priors(Criterion.of(problem, census, loss, request.objective.free), request)
-        search = _search(criterion, means, request, resources)
+        fitter, scout = _fitters(criterion, means, request, resources)
     with resources.monitor.phase("solve"):
-        search, run, scores = _best_run(search)
+        criterion, run, scores = _best_run(fitter, scout)
+    del fitter, scout
     with resources.monitor.phase("error"):
-        return _outcome(search.criterion, run, survey, means, scores, resources)
+        return _outcome(criterion, run, survey, means, scores, resources)
 
 
-def _search(criterion: Criterion, means: Means, request: Request, resources: Resources) -> LossSearch:
-    problem = criterion.problem
+class _Scout(NamedTuple):
+    """How a start is searched for."""
+
+    steps: float  #: 0 for no search
+    fitter: Fitter | None = None  #: a cheaper one than the fit's own
+
+
+def _fitters(criterion: Criterion, means: Means, request: Request, resources: Resources) -> tuple[Fitter, _Scout]:
+    problem, tol = criterion.problem, policy.tolerance(request, criterion, means.multiplicative)
     dtype = policy.precision(request, criterion.census, problem.shape)
-    solver: Callable[[Criterion, Factors], Solver]
-    if means.multiplicative:
-        from ..engines.cellwise.ratios import SortedCells
-        from ..solvers.multiplicative import multiplicative
-
-        assert isinstance(problem, ListedCells)
-        kind, cells = "multiplicative", SortedCells(problem, criterion.free, dtype)
-
-        def solver(criterion: Criterion, start: Factors) -> Solver:
-            return multiplicative(criterion, cells, start)
-    else:
-        kind = "listed" if isinstance(problem, ListedCells) else "dense"
+    searches = means.searches and policy.may_search(request)
+    if not means.multiplicative:
         chosen = Settings(request.objective.keep_sign, means.blocks, dtype)
 
-        def solver(criterion: Criterion, start: Factors) -> Solver:
+        def descend(criterion: Criterion, start: Factors) -> Solver:
             return _until_stopped(quasi_newton(criterion, start, chosen, endless=request.tol == 0))
 
-    steps = policy.search_steps(request, policy.step_seconds(problem.entries, problem.shape, request.rank, kind))
-    return LossSearch(criterion, request, resources, solver, 0 if means.streamed else steps, means.racers)
+        steps = policy.descents_searched(problem, isinstance(problem, ListedCells), request.rank) if searches else 0
+        return Fitter(criterion, descend, tol, request, resources), _Scout(steps)
+
+    from ..engines.cellwise.ratios import SortedCells, thinned
+    from ..solvers.multiplicative import multiplicative
+
+    def fitter_of(own: Criterion, cells: SortedCells, errors: bool) -> Fitter:
+        return Fitter(own, lambda under, start: multiplicative(under, cells, start, errors), tol, request, resources)
+
+    assert isinstance(problem, ListedCells)
+    cells = SortedCells(problem, criterion.free, dtype)
+    fitter = fitter_of(criterion, cells, errors=True)
+    if not searches:
+        return fitter, _Scout(0)
+    if count := policy.sample_size(problem):
+        unit = criterion.census.total / count
+        sample = thinned(problem, unit)
+        # The whole's baseline serves the sample, whose values may lie outside the loss's domain.
+        criterion = criterion.but(problem=sample, priors=(Pseudocounts(policy.SAMPLE_PRIOR * unit),))
+        cells = SortedCells(sample, criterion.free, dtype)
+    steps = policy.sweeps_searched(criterion.problem, request.rank, sampled=count > 0)
+    return fitter, _Scout(steps, fitter_of(criterion, cells, errors=False))
 
 
 def _until_stopped(solver: Solver) -> Solver:
@@ -91,32 +108,40 @@ def _until_stopped(solver: Solver) -> Solver:
         return str(stop)
 
 
-def _best_run(search: LossSearch) -> tuple[LossSearch, Run, list[float]]:
+def _searched(fitter: Fitter, scout: _Scout, number: int, start: Factors | None = None) -> Factors:
+    """The point from which start ``number`` sets out. It depends on no other, so more starts are never worse."""
+    request, rng = fitter.request, fitter.request.rng(number)
+    if scout.steps:
+        return Search(scout.fitter or fitter, scout.steps, rng).best(start)
+    return start or starts.first_point(fitter.criterion, request, number)
+
+
+def _best_run(fitter: Fitter, scout: _Scout) -> tuple[Criterion, Run, list[float]]:
     """The first start settles the objective, which all the others then share."""
-    request, start = search.request, search.first_point(0)
+    request, start = fitter.request, None
     estimates = not request.objective.loss.settled
-    if thin := policy.is_thin(request, search.criterion.census) and not request.shrinkage:
-        search, start = settings.with_chosen_prior(search, start)
+    if policy.is_thin(request, fitter.criterion.census) and not request.shrinkage:
+        fitter, start = settings.with_chosen_prior(fitter, starts.first_point(fitter.criterion, request, 0))
     if estimates:
-        search, start = settings.with_estimates(search, start)
-    best = search.run(start).advance() if thin else search.best_from(start, 0)
+        fitter, start = settings.with_estimates(fitter, start or starts.first_point(fitter.criterion, request, 0))
+    best = fitter.run(_searched(fitter, scout, 0, start))
     del start
     if estimates and best.stop_reason == "converged":
-        loss = settings.estimate(search, best.step.factors)
-        if not settings.are_alike(loss, search.criterion.loss):
-            search, start = settings.with_estimates(search.under(search.criterion.but(loss=loss)), best.step.factors)
-            best = search.run(start).advance()
+        loss = settings.estimate(fitter, best.step.factors)
+        if not settings.are_alike(loss, fitter.criterion.loss):
+            fitter, start = settings.with_estimates(fitter.under(fitter.criterion.but(loss=loss)), best.step.factors)
+            best = fitter.run(start)
     scores = [best.score]
     for number in range(1, request.starts or 1):
-        if search.resources.interrupted() or best.stop_reason == "passes":
+        if fitter.resources.interrupted() or best.stop_reason == "passes":
             break
         try:
-            run = search.best_from(search.first_point(number), number)
+            run = fitter.run(_searched(fitter, scout, number))
         except Stopped:
             break
         scores.append(run.score)
         best = run if run.score < (1 - policy.TOL) * best.score else best
-    return search, best, scores
+    return fitter.criterion, best, scores
 
 
 def _outcome(
@@ -138,7 +163,7 @@ def _outcome(
         "objectives": [criterion.absolute(record.objective) for record in history],
         "deviance": criterion.loss.deviance_scale * max(loss - least, 0.0),
         "null_deviance": criterion.loss.deviance_scale * max(constant - least, 0.0),
-        "shrinkage": first.strength if first and first.centres or isinstance(first, Pseudocounts) else None,
+        "shrinkage": first.strength if first and (first.centres or isinstance(first, Pseudocounts)) else None,
         "starts": len(scores),
         "agreeing": sum(score <= (1 + policy.AGREEMENT) * min(scores) + 1e-6 for score in scores),
     }

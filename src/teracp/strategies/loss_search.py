@@ -1,10 +1,11 @@
-"""Leaving poor optima under any loss: a race of starts, and then one component redrawn at a time."""
+"""Looks for the point from which a fit under any loss will reach a good optimum."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,69 +15,82 @@ from ..objectives.criterion import Criterion
 from ..solvers.driver import Run, Solver, Stopping
 from . import loss_starts as starts
 from . import policy_losses as policy
+from .mixtures import Mixture
 from .request import Request
 
 
-@dataclass(frozen=True)
-class LossSearch:
+class Fitter(NamedTuple):
+    """A criterion, and the means to lower it."""
+
     criterion: Criterion
+    solver: Callable[[Criterion, Factors], Solver]
+    tol: float
     request: Request
     resources: Resources
-    solver: Callable[[Criterion, Factors], Solver]
-    steps: int  #: that a start may spend on searching
-    racers: int  #: runs that memory can hold at once
 
-    def under(self, criterion: Criterion) -> LossSearch:
-        return dataclasses.replace(self, criterion=criterion)
+    def under(self, criterion: Criterion) -> Fitter:
+        return self._replace(criterion=criterion)
 
     def run(self, start: Factors, tol: float | None = None, max_iter: int | None = None) -> Run:
-        tol = policy.tolerance(self.request) if tol is None else tol
-        stopping = Stopping(tol, max_iter or self.request.max_iter, np.dtype(np.float64))
-        start = self.criterion.problem.layout.agree(start)
-        return Run(self.solver(self.criterion, start), stopping, self.resources)
+        """To its end."""
+        stopping = Stopping(self.tol if tol is None else tol, max_iter or self.request.max_iter, np.dtype(np.float64))
+        solver = self.solver(self.criterion, self.criterion.problem.layout.agree(start))
+        return Run(solver, stopping, self.resources).advance()
 
-    def first_point(self, number: int) -> Factors:
-        rng, request = self.request.rng(number), self.request
-        if request.given is None:
-            return starts.random_start(self.criterion, request, rng)
-        if number == 0:
-            return starts.given_start(self.criterion, request, rng)
-        drawn = starts.random_start(self.criterion, request, rng)
-        return [request.given[mode] if mode in request.objective.fixed else own for mode, own in enumerate(drawn)]
 
-    def best_from(self, start: Factors, number: int) -> Run:
-        """A finished run. It depends on its start and its number alone, so that more starts are never worse."""
-        rng, steps = self.request.rng(number, 0), self.steps
-        racers = min(policy.MOST_RACERS, self.racers, steps // (8 * policy.HEAT))
-        best = self._race(self.run(start), racers, rng)
-        steps -= 2 * racers * policy.HEAT
-        if steps >= 4 * policy.TRIAL_STEPS and self.racers > 1:
-            best = self._redraw(best, steps, rng)
-        return best.advance()
+class Search:
+    """Short runs from many points, for about ``steps`` steps at the model's rank. It depends on ``rng`` alone."""
 
-    def _race(self, first: Run, count: int, rng: np.random.Generator) -> Run:
-        """After each heat, the slower half drops out."""
-        runs = [first, *(self.run(starts.random_start(self.criterion, self.request, rng)) for _ in range(count - 1))]
-        while len(runs) > 1:
-            for run in runs:
-                if run.advance(policy.HEAT).stop_reason in ("interrupted", "exact"):
-                    return min(runs, key=lambda run: run.score)
-            runs = sorted(runs, key=lambda run: run.score)[: len(runs) // 2]
-        return runs[0]
+    def __init__(self, fitter: Fitter, steps: float, rng: np.random.Generator) -> None:
+        self._fitter, self._left, self._rng = fitter, steps, rng
+        self._criterion, self._request, self._rank = fitter.criterion, fitter.request, fitter.request.rank
+        self._best: Factors = []
+        self._score = math.inf
 
-    def _redraw(self, best: Run, steps: int, rng: np.random.Generator) -> Run:
+    def best(self, start: Factors | None) -> Factors:
+        """``start`` competes, if there is one."""
+        moves = self._mixing() if self._criterion.loss.positive else self._redrawing()
         failures = 0
-        best.advance(policy.TRIAL_STEPS)
-        while steps > 0 and failures < policy.PATIENCE and best.stop_reason in ("", "converged"):
-            if len(best.history) + 2 * policy.TRIAL_STEPS > self.request.max_iter:
+        for point in itertools.chain([start] if start else [], moves):
+            if self._left <= 0 and not self._best:  # it has no rival, so there is no need to score it
+                return point
+            run = self._run(point, policy.TRIAL_STEPS)
+            failures = 0 if run.score < (1 - policy.AGREEMENT) * self._score else failures + 1
+            if run.score < self._score:
+                self._best, self._score = run.step.factors, run.score
+            exact = self._score < policy.NEARLY_EXACT
+            if self._left <= 0 or failures == policy.PATIENCE or exact or run.stop_reason == "interrupted":
                 break
-            trial = self.run(starts.redrawn(self.criterion, self.request, best.step.factors, rng))
-            trial.advance(policy.TRIAL_STEPS)
-            steps -= len(trial.history)
-            if trial.stop_reason == "interrupted":
-                break
-            failures += 1
-            if trial.score < best.score:
-                failures = failures if trial.score > (1 - policy.AGREEMENT) * best.score else 0
-                best = trial.succeed(best)
-        return best
+        return self._best
+
+    def _run(self, start: Factors, steps: int) -> Run:
+        run = self._fitter.run(start, policy.TRIAL_TOL, steps)
+        self._left -= (len(run.history) + 2) * start[0].shape[1] / self._rank
+        return run
+
+    def _random(self, rank: int) -> Factors:
+        return starts.random_start(self._criterion, self._request.but(rank=rank), self._rng)
+
+    def _redrawing(self) -> Iterator[Factors]:
+        while True:
+            yield self._random(self._rank)
+            for _ in range(2):
+                yield starts.redrawn(self._criterion, self._request, self._best, self._rng)
+
+    def _mixing(self) -> Iterator[Factors]:
+        spare, rng = -(-self._rank // 2), self._rng
+        yield self._narrowed(self._random(2 * self._rank))
+        while True:
+            yield self._narrowed(Mixture(self._best).split(spare, rng).factors())
+            rival = self._run(self._narrowed(self._random(2 * self._rank)), policy.WIDE_STEPS).step.factors
+            yield rival
+            yield self._narrowed(Mixture(self._best, rival).factors(), rng)
+            yield self._narrowed(Mixture(self._best).seed(spare, self._criterion, rng).factors(), rng)
+            yield Mixture(self._best).merge_to(self._rank - 1, rng).split(1, rng).factors()
+
+    def _narrowed(self, wide: Factors, rng: np.random.Generator | None = None) -> Factors:
+        """Fit more components than are wanted, and merge them in two rounds."""
+        wide = self._run(wide, policy.WIDE_STEPS).step.factors
+        nearly = Mixture(wide).merge_to(self._rank + -(-self._rank // 4)).factors()
+        del wide
+        return Mixture(self._run(nearly, policy.WIDE_STEPS // 2).step.factors).merge_to(self._rank, rng).factors()

@@ -13,7 +13,7 @@ from ..objectives.losses.base import Loss
 from ..objectives.shrinkage import Anchors, Pseudocounts, Shrinkage
 from . import loss_starts as starts
 from . import policy_losses as policy
-from .loss_search import LossSearch
+from .loss_search import Fitter
 from .request import HOLDOUT, Request
 
 
@@ -41,13 +41,13 @@ def with_weak_priors(criterion: Criterion, request: Request) -> Criterion:
     return criterion.but(priors=tuple(priors))
 
 
-def estimate(search: LossSearch, factors: Factors) -> Loss:
-    coords, values, weights = search.criterion.census.sample
-    loss = search.criterion.loss
+def estimate(fitter: Fitter, factors: Factors) -> Loss:
+    coords, values, weights = fitter.criterion.census.sample
+    loss = fitter.criterion.loss
     if not len(values):
         return loss
-    entries = evaluate(factors, coords, np.ones(search.request.rank))
-    return search.criterion.problem.layout.agree(loss.estimated(values, entries, weights))
+    entries = evaluate(factors, coords, np.ones(fitter.request.rank))
+    return fitter.criterion.problem.layout.agree(loss.estimated(values, entries, weights))
 
 
 def are_alike(one: Loss, other: Loss) -> bool:
@@ -55,21 +55,21 @@ def are_alike(one: Loss, other: Loss) -> bool:
     return all(a == b or (isinstance(a, float) and math.isclose(a, b, rel_tol=policy.SETTLED_WITHIN)) for a, b in pairs)
 
 
-def with_estimates(search: LossSearch, factors: Factors) -> tuple[LossSearch, Factors]:
+def with_estimates(fitter: Fitter, factors: Factors) -> tuple[Fitter, Factors]:
     """Take a few steps and estimate the loss's settings, in turn, until they rest."""
-    steps = min(policy.STEPS_PER_ESTIMATE, search.request.max_iter)
-    for _ in range(min(policy.ESTIMATES, search.request.max_iter // steps)):
-        run = search.run(factors, max_iter=steps).advance()
-        factors, loss = run.step.factors, estimate(search, run.step.factors)
-        if run.stop_reason == "interrupted" or are_alike(loss, search.criterion.loss):
+    steps = min(policy.STEPS_PER_ESTIMATE, fitter.request.max_iter)
+    for _ in range(min(policy.ESTIMATES, fitter.request.max_iter // steps)):
+        run = fitter.run(factors, max_iter=steps)
+        factors, loss = run.step.factors, estimate(fitter, run.step.factors)
+        if run.stop_reason == "interrupted" or are_alike(loss, fitter.criterion.loss):
             break
-        search = search.under(search.criterion.but(loss=loss))
-    return search, factors
+        fitter = fitter.under(fitter.criterion.but(loss=loss))
+    return fitter, factors
 
 
-def with_chosen_prior(search: LossSearch, factors: Factors) -> tuple[LossSearch, Factors]:
+def with_chosen_prior(fitter: Fitter, factors: Factors) -> tuple[Fitter, Factors]:
     """Weaken the prior, from one that leaves a constant model, for as long as held-out cells gain by it."""
-    criterion, request = search.criterion, search.request
+    criterion, request = fitter.criterion, fitter.request
     rng = request.rng(HOLDOUT, 0, 0)
     keys = [rng.integers(256, size=length, dtype=np.uint8) for length in criterion.problem.shape]
     training, held = (criterion.but(holdout=Holdout(keys, side), priors=()) for side in (False, True))
@@ -78,10 +78,10 @@ def with_chosen_prior(search: LossSearch, factors: Factors) -> tuple[LossSearch,
     best, failures, start = (math.inf, criterion.priors, factors), 0, factors
     for level in policy.PRIOR_LEVELS:
         priors = (_prior(criterion, request, start, level, size),)
-        run = search.under(training.but(priors=priors)).run(
+        run = fitter.under(training.but(priors=priors)).run(
             starts.jittered(factors, request, rng, size), policy.LEVEL_TOL, steps
         )
-        factors = run.advance().step.factors
+        factors = run.step.factors
         if run.stop_reason == "interrupted":
             break
         cost = held.at(factors).loss
@@ -89,7 +89,7 @@ def with_chosen_prior(search: LossSearch, factors: Factors) -> tuple[LossSearch,
         best = best if failures else (cost, priors, factors)
         if failures == 2:
             break
-    return search.under(criterion.but(priors=best[1])), best[2]
+    return fitter.under(criterion.but(priors=best[1])), best[2]
 
 
 def _spread(criterion: Criterion) -> float:

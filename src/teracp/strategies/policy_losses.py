@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..engines.cellwise.seam import FLOAT32, FLOAT64, Census
+from ..engines.cellwise.seam import FLOAT32, FLOAT64, CellProblem, Census
+from ..objectives.criterion import Criterion
 from .request import Request
 
 TOL = 1e-6
@@ -35,21 +36,29 @@ CELLS_PER_UNKNOWN, CELLS_PER_ROW = 20, 3
 
 LEAST_SEARCHED = 50  # iterations that ``max_iter`` must allow, for a search to be worth its own
 SEARCH_SECONDS = 0.25
-MOST_RACERS, HEAT = 8, 10
-TRIAL_STEPS = 20
-PATIENCE = 24
+SAMPLED_SECONDS = 0.05
+TRIAL_STEPS, WIDE_STEPS, TRIAL_TOL = 15, 10, 2e-5
+PATIENCE = 25
 AGREEMENT = 1e-4
+NEARLY_EXACT = 1e-3
+SAMPLE, SAMPLE_PER_ROW, LEAST_THINNING = 1 << 17, 4, 8
+SAMPLE_PRIOR = 0.02
+GAIN_PER_ENTRY, LOOSEST_TOL = 1e-4, 1e-4
 
 
-def tolerance(request: Request) -> float:
-    return TOL if request.tol is None else request.tol
+def tolerance(request: Request, criterion: Criterion, multiplicative: bool) -> float:
+    if request.tol is not None:
+        return request.tol
+    entries = request.rank * sum(criterion.problem.shape[mode] for mode in criterion.free)
+    idle = GAIN_PER_ENTRY * entries / (10 * criterion.census.nonzeros)
+    return min(max(idle, TOL), LOOSEST_TOL) if multiplicative else TOL
 
 
 def precision(request: Request, census: Census, shape: Sequence[int]) -> np.dtype:
     size = math.sqrt(census.norm2 / max(census.nonzeros, 1))
     weight = census.weight / census.known
     moderate = all(1 / MODERATE < amount < MODERATE for amount in (size, weight))
-    fine = 0 < tolerance(request) < FLOAT32_TOL
+    fine = 0 < (request.tol or 0) < FLOAT32_TOL
     return FLOAT32 if moderate and not fine and math.prod(shape) < FLOAT32_CELLS else FLOAT64
 
 
@@ -67,17 +76,26 @@ def is_thin(request: Request, census: Census) -> bool:
     return bool(few or census.known < CELLS_PER_UNKNOWN * request.rank * len(counts))
 
 
-def step_seconds(entries: int, shape: Sequence[int], rank: int, kind: str) -> float:
-    """About how long a step takes on two cores. It depends on no clock, so that fits repeat."""
-    order, rows = len(shape), sum(shape)
-    if kind == "multiplicative":
-        return 4e-5 * order + 1e-9 * max(rank / 16, 1) * (order * entries + 30 * rows)
-    cell = 2e-9 + 5e-11 * rank if kind == "dense" else 1e-8 + 1e-9 * order * rank
-    return 1e-4 * order + cell * entries + 3e-8 * rows * rank**2
+def may_search(request: Request) -> bool:
+    return not request.has_start and request.tol != 0 and request.max_iter >= LEAST_SEARCHED and request.rank > 1
 
 
-def search_steps(request: Request, seconds: float) -> int:
-    """How many steps a start may spend on leaving poor optima."""
-    if request.has_start or request.tol == 0 or request.max_iter < LEAST_SEARCHED or request.rank == 1:
-        return 0
-    return int(SEARCH_SECONDS / seconds)
+def sample_size(problem: CellProblem) -> int:
+    """The nonzeros of the sample on which to search, or 0 to search on them all."""
+    count = max(SAMPLE, SAMPLE_PER_ROW * sum(problem.shape))
+    return count if LEAST_THINNING * count <= problem.entries else 0
+
+
+def sweeps_searched(problem: CellProblem, rank: int, sampled: bool) -> float:
+    """However few, a search fits one wide model and narrows it. Seconds are reckoned, so that fits repeat."""
+    order = len(problem.shape)
+    seconds = 3e-5 * order + 1e-9 * max(rank / 16, 1) * (order * problem.entries + 10 * sum(problem.shape))
+    return (SAMPLED_SECONDS if sampled else SEARCH_SECONDS) / seconds
+
+
+def descents_searched(problem: CellProblem, listed: bool, rank: int) -> float:
+    """The same for L-BFGS, which does without a search that it could not finish."""
+    order = len(problem.shape)
+    cell = 1e-8 + 1e-9 * order * rank if listed else 2e-9 + 5e-11 * rank
+    steps = SEARCH_SECONDS / (1e-4 * order + cell * problem.entries + 3e-8 * sum(problem.shape) * rank**2)
+    return steps if steps >= 4 * TRIAL_STEPS else 0

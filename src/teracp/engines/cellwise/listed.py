@@ -30,8 +30,9 @@ class ListedCells:
         threads: Threads,
         everyone: Layout,
     ) -> None:
-        self.coords, self.values, self.weights = coords.view(), values, weights
-        self.coords.flags.writeable = False  # or each kernel would be compiled for both kinds of array
+        self.coords, self.values, self.weights = coords.view(), values.view(), weights
+        for array in (self.coords, self.values):
+            array.flags.writeable = False  # or each kernel would be compiled for both kinds of array
         self.shape, self.threads, self.everyone, self.layout = shape, threads, everyone, everyone.replicated()
         self.entries = everyone.sum(len(values))
         self.zeros = float(math.prod(shape) - self.entries) if zeros else 0.0
@@ -75,9 +76,10 @@ class ListedCells:
     def _sample(self) -> Sample:
         """Of the listed cells alone."""
         count, share = len(self.values), min(SAMPLE / max(self.entries, 1), 1)
-        places = np.arange(count)
         if share < 1 and count:
             places = np.sort(np.random.default_rng(0).integers(count, size=math.ceil(share * count)))
+        else:
+            places = np.arange(count)
         weights = np.ones(len(places)) if self.weights is None else self.weights[places]
         places, weights = places[weights > 0], weights[weights > 0]
         own = self.coords[places], self.values[places].astype(np.float64), weights / share

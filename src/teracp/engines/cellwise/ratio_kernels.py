@@ -8,25 +8,13 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import int64 as signed
 from numba import uint64 as unsigned
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from ...machine.simd import I32, kernel, load, prefetch, splat, store
+from ...machine.lanes import divide, exponent, lane_sum, larger, mantissa, smaller
+from ...machine.simd import kernel, load, prefetch, splat, store
 
-
-@intrinsic
-def lane_sum(_: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total = functools.reduce(builder.fadd, cgutils.unpack_tuple(builder, args[0]))
-        while (half := total.type.count // 2) >= 1:
-            masks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
-            total = builder.fadd(*[builder.shuffle_vector(total, total, mask) for mask in masks])
-        return builder.extract_element(total, I32(0))
-
-    return vector.dtype(vector), emit
+RUN = 32  # rows that are summed in the working precision, before their total joins one in float64
 
 
 @functools.cache
@@ -94,10 +82,11 @@ def gather_pulls(pull: Callable[..., Any], width: int, tiled: bool, gathers: int
 
 
 @functools.cache
-def step_rows(stride: int) -> Callable[..., None]:
+def step_rows(width: int) -> Callable[..., None]:
     """``earlier = (current * pulls + prior) * gains``, times about ``(current / earlier) ** momentum``.
 
-    No entry goes below ``prior * gains``, the least that a fixed point has. The new columns are added to ``sums``.
+    No entry goes below ``prior * gains``, the least that a fixed point has. The new columns' sums are
+    added to ``sums``, and those of their binary logarithms to ``logs``.
     """
 
     @kernel
@@ -110,18 +99,48 @@ def step_rows(stride: int) -> Callable[..., None]:
         momentum: float,
         tiny: float,
         sums: np.ndarray,
+        logs: np.ndarray,
     ) -> None:
-        for row in range(len(current)):
-            for r in range(stride):
-                now, before = current[row, r] + tiny, earlier[row, r] + tiny
-                carried = before + momentum * (now - before) if now > before else now
-                held = before if now > before else now + momentum * (before - now)
-                plain = current[row, r] * pulls[row, r] + prior
-                earlier[row, r] = max(plain * (carried / held), prior) * gains[r]
-            for r in range(stride):
-                sums[r] += earlier[row, r]
+        rows, stride = current.shape
+        least, carry, small = splat(gains, prior, width), splat(gains, momentum, width), splat(gains, tiny, width)
+        partial, products = np.empty((2, width), gains.dtype), np.ones(stride, gains.dtype)
+        for first in range(0, rows, RUN):
+            for tile in range(0, stride, width):
+                gain, product = load(gains, tile, width), load(products, tile, width)
+                total = powers = splat(gains, 0, width)
+                for row in range(first, min(first + RUN, rows)):
+                    at = row * stride + tile
+                    now, before = load(current, at, width) + small, load(earlier, at, width) + small
+                    low = smaller(now, before)
+                    ratio = divide(low + carry * (now - low), low + carry * (before - low))
+                    new = larger(larger((now * load(pulls, at, width) + least) * ratio, least) * gain, small)
+                    store(earlier, at, new)
+                    total += new
+                    powers += exponent(product * new)
+                    product = mantissa(product * new)
+                store(products, tile, product)
+                store(partial, 0, total)
+                store(partial, width, powers)
+                for lane in range(width):
+                    sums[tile + lane] += partial[0, lane]
+                    logs[tile + lane] += partial[1, lane]
+        for column in range(stride):
+            logs[column] += np.log2(products[column])
 
     return step
+
+
+@kernel
+def thin(values: np.ndarray, unit: float, places: np.ndarray, kept: np.ndarray) -> int:
+    """Systematic sampling: an entry is kept with ``unit`` for each multiple of it that the running total passes."""
+    total, count = unit / 2, 0
+    for entry in range(len(values)):
+        total += values[entry]
+        if total >= unit and count < len(places):
+            places[count], kept[count] = entry, np.floor(total / unit) * unit
+            total -= kept[count]
+            count += 1
+    return count
 
 
 @kernel

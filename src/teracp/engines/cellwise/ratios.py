@@ -80,9 +80,10 @@ class RatioEngine:
         self._pulls = aligned_zeros(max(shape), stride, cells.dtype)
         for own, factor in zip(self.factors, factors):
             own[...] = factor
-        #: (modes, rank): the columns' sums.
-        self.sums = np.array([factor.sum(axis=0, dtype=np.float64) for factor in self.factors])
-        self._other_sums = self.sums.copy()
+        #: By mode: the columns' sums, and once it has taken a step, the sum of its entries' logarithms.
+        self.sums = [np.einsum("ir->r", factor, dtype=np.float64) for factor in factors]
+        self.logs = [math.nan] * len(factors)
+        self._other_sums, self._other_logs = list(self.sums), list(self.logs)
 
     def _rows(self, mode: int, bases: list[int]) -> np.ndarray:
         return self._arena[bases[mode] : bases[mode] + self._cells.shape[mode]]
@@ -123,33 +124,37 @@ class RatioEngine:
         current, earlier = self._rows(mode, self._bases), self._rows(mode, self._other_bases)
         padded = np.zeros(self._format.stride, self._cells.dtype)
         padded[: self._rank] = gains
-        kernel, numbers = kernels.step_rows(len(padded)), (self._number(prior), self._number(momentum), self._tiny)
+        kernel = kernels.step_rows(min(self._format.width, 64 // padded.itemsize))
+        numbers = self._number(prior), self._number(momentum), self._tiny
 
         def run(rows: slice) -> np.ndarray:
-            sums = np.zeros(len(padded))
-            kernel(current[rows], earlier[rows], self._pulls[rows], padded, *numbers, sums)
-            return sums[: self._rank]
+            totals = np.zeros((2, len(padded)))
+            kernel(current[rows], earlier[rows], self._pulls[rows], padded, *numbers, totals[0], totals[1])
+            return totals[:, : self._rank]
 
-        self._other_sums[mode] = sum(self._cells.threads.map(run, spans(len(current), STEP_BYTES // padded.nbytes)))
+        sums, logs = np.sum(self._cells.threads.map(run, spans(len(current), STEP_BYTES // padded.nbytes)), axis=0)
+        self._other_sums[mode], self._other_logs[mode] = sums, math.log(2) * logs.sum()
         self.turn(mode)
 
     def turn(self, mode: int) -> None:
         """Exchange a factor with the one before it."""
         self._bases[mode], self._other_bases[mode] = self._other_bases[mode], self._bases[mode]
-        self.sums[mode], self._other_sums[mode] = self._other_sums[mode].copy(), self.sums[mode].copy()
+        self.sums[mode], self._other_sums[mode] = self._other_sums[mode], self.sums[mode]
+        self.logs[mode], self._other_logs[mode] = self._other_logs[mode], self.logs[mode]
 
-    def moments(self) -> tuple[float, np.ndarray]:
-        """The model's squared norm, and for each mode the sum of its entries' logarithms."""
-        cells, rank = self._cells, self._rank
-
-        def run(rows: np.ndarray) -> tuple[np.ndarray, float]:
-            with np.errstate(divide="ignore"):  # a fixed factor may have zeros
-                return rows.T @ rows, float(np.log(rows).sum())
-
-        grams, logs = [], []
+    def squares(self) -> float:
+        """The model's squared norm."""
+        grams = []
         for factor in self.factors:
-            pieces = [factor[rows] for rows in spans(len(factor), STEP_BYTES // 4 // self._format.size)]
-            found = cells.threads.map(run, pieces)
-            grams.append(sum((gram for gram, _ in found), np.zeros((rank, rank))))
-            logs.append(sum(total for _, total in found))
-        return float(np.sum(math.prod(grams))), np.array(logs)
+            pieces = [factor[rows] for rows in spans(len(factor), max(STEP_BYTES // self._format.size, 4 * self._rank))]
+            grams.append(sum(self._cells.threads.map(lambda rows: rows.T @ rows, pieces), np.float64(0)))
+        return float(np.sum(math.prod(grams)))
+
+
+def thinned(cells: ListedCells, unit: float) -> ListedCells:
+    """An unbiased sample, in which each ``unit`` of the values' total falls to one cell."""
+    room = min(int(cells.values.sum(dtype=np.float64) / unit) + 1, len(cells.values))
+    places, values = np.empty(room, np.int64), np.empty(room)
+    count = kernels.thin(cells.values, unit, places, values)
+    coords, values = cells.coords[places[:count]], values[:count]
+    return ListedCells(coords, values, None, cells.shape, True, cells.threads, cells.everyone)
