@@ -72,7 +72,7 @@ def check(X, model):
             assert np.abs(factor.T @ factor - np.eye(model.rank)).max() < close
         if entry["name"] == "Simplex":
             assert factor.min() >= 0 and np.abs(factor.sum(axis=1) - 1).max() < close
-    norm2 = np.nansum(X.astype(float) ** 2)
+    norm2 = np.nansum(X.astype(float) ** 2) or 1.0
     error2 = np.nansum((X - teracp.CPModel.of(*model).to_dense().astype(float)) ** 2)
     assert abs(model.info.rel_error**2 * norm2 - error2) <= 1e3 * close * norm2
     assert abs(model.info.objective - objective(X, model)) <= 1e3 * close * norm2

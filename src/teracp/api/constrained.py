@@ -10,9 +10,8 @@ import numpy as np
 from ..core.axes import Axes
 from ..core.canonical import Canonical
 from ..core.given import factors_on
-from ..core.seams import Layout, Problem
+from ..core.seams import Problem
 from ..objectives.objective import Objective
-from ..solvers.scale import balanced
 from ..strategies.outcome import Outcome
 from ..strategies.request import Request
 
@@ -54,10 +53,10 @@ def reached(found: Canonical, outcome: Outcome, objective: Objective) -> float:
     survey = outcome.survey
     objective = objective.for_scale(survey.scale)
     factors = [factor.astype(np.float64) for factor in found.factors]
-    factors[objective.carrier] *= found.weights.astype(np.float64) / survey.scale
-    for mode in objective.scalable:
-        factors[mode][:, found.weights == 0] = 0
+    sharing = objective.scalable or [objective.carrier]
+    for mode in sharing:
+        factors[mode] *= (found.weights.astype(np.float64) / survey.scale) ** (1 / len(sharing))
     whole = Problem()
     whole.shape = tuple(map(len, factors))
-    penalty = objective.penalty(whole, balanced(factors, objective, Layout(), np.dtype(np.float64)))
+    penalty = objective.penalty(whole, factors)
     return (outcome.error**2 * survey.norm2 + float(penalty)) * survey.scale * survey.scale

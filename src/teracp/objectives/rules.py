@@ -1,7 +1,7 @@
 """Each mode's update rule as the factors move.
 
 A penalty on whole components is a price on the constrained column's cost, and in every other mode a power of that
-column's norm. The power is at most 2, so a multiple of the squared norm touches it from above, and is minimised instead.
+column's norm. The power is at most 2, so a multiple of the squared norm touches it from above, and serves instead.
 """
 
 from __future__ import annotations

@@ -80,7 +80,7 @@ def face_step(
     step: np.ndarray,
     room: np.ndarray,
 ) -> None:
-    """Solve ``(w + stiffness K) step = pull``, with ``a``'s equal neighbours moving as one and its zeros held, if asked.
+    """Solve ``(w + stiffness K) step = pull``, with ``a``'s equal neighbours moving as one and zeros held, if asked.
 
     That leaves one unknown for each run of entries, and their system still has five diagonals.
     """

@@ -60,7 +60,7 @@ class Constraint:
         """Raise a ValueError if no factor of this shape can meet it."""
 
     def tuned(self, rows: np.ndarray, gram: np.ndarray, noise2: float, shares: np.ndarray) -> Self:
-        """From a fit without it: the factor, its Gram matrix of complete data, the noise, and each row's known share."""
+        """From a fit without it: the factor, its complete Gram matrix, the noise, and each row's known share."""
         return self
 
     def penalty(self, factor: np.ndarray) -> Any:
