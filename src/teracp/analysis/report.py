@@ -93,8 +93,11 @@ def _consistency(slices: Placed) -> str:
         return "not computed: the core would be too large"
     if value >= CONSISTENT:
         return f"{value:.1f}: the components act alone, as the model says"
-    verdict = "they interact somewhat" if value >= INCONSISTENT else "they are too many, or too alike to be told apart"
-    return f"{value:.4g}: 100 is for components that act alone, and {verdict}"
+    verdict = (
+        "the components interact somewhat" if value >= INCONSISTENT else "the components are too many or too alike"
+    )
+    shown = f"{value:.1f}" if value >= 0 else "below 0"
+    return f"{shown}: {verdict}"
 
 
 def _checks(model: Model, by_mode: Mapping[int, Placed]) -> str:
