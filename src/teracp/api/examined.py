@@ -84,6 +84,8 @@ class Examined(Model, abc.ABC):
         if self.info.weighted or "cell_weights" in options:
             raise ValueError("bootstrap cannot honour cell_weights")
         settings: dict[str, Any] = own_options(self) | {"progress": False} | options
+        if mode is None and self.info.loss != "squared" and "prior" not in options:
+            settings["prior"] = False  # the new data comes from a model that the prior has shrunk once already
         for constraint in settings["constraints"].get(mode, ()):
             if not constraint.by_row:
                 raise ValueError(f"{constraint.name} ties that mode's slices together, so they cannot be resampled")
