@@ -1,0 +1,93 @@
+"""Starting points for any loss."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..core.algebra import Factors, balancing, column_norms, hadamard
+from ..objectives.criterion import Criterion
+from .request import Request
+
+LEAST_SHARE = 1e-9  # of its column's largest: what a given entry is raised to, since zero could never grow
+
+
+def typical_entry(criterion: Criterion) -> float:
+    """The size of a model's entries."""
+    loss, census = criterion.loss, criterion.census
+    if loss.positive:
+        return criterion.baseline.entry
+    if loss.link != "identity":
+        return max(abs(criterion.baseline.entry), 1.0)
+    if criterion.problem.zeros or not len(census.sample.values):
+        return math.sqrt(census.norm2 / census.known)
+    return float(np.median(abs(census.sample.values))) or math.sqrt(census.norm2 / census.known)
+
+
+def first_point(criterion: Criterion, request: Request, number: int) -> Factors:
+    """``init`` is the first start. The others keep only its fixed factors."""
+    rng = request.rng(number)
+    if request.given is not None and number == 0:
+        return given_start(criterion, request, rng)
+    drawn = random_start(criterion, request, rng)
+    for mode in request.objective.fixed:
+        assert request.given is not None
+        drawn[mode] = request.given[mode].astype(np.float64)
+    return drawn
+
+
+def random_start(criterion: Criterion, request: Request, rng: np.random.Generator) -> Factors:
+    shape, rank, nonneg = criterion.problem.shape, request.rank, request.objective.keep_sign
+    size = (typical_entry(criterion) / rank) ** (1 / len(shape))
+    factors = []
+    for mode, length in enumerate(shape):
+        draws = rng.random((length, rank), np.float32)
+        draws += 0.05 if mode in nonneg else -0.3
+        factors.append(draws * np.float64(2 * size))
+    return factors
+
+
+def given_start(criterion: Criterion, request: Request, rng: np.random.Generator) -> Factors:
+    """``init``, made feasible. The rows that it lacks are drawn."""
+    assert request.given is not None
+    objective, factors = request.objective, []
+    for factor in request.given:
+        factor, lacking = factor.astype(np.float64), np.isnan(factor[:, 0])
+        sizes = abs(factor[~lacking]).mean(axis=0) if not lacking.all() else 1.0
+        factor[lacking] = sizes * (0.5 + rng.random((np.count_nonzero(lacking), request.rank)))
+        factors.append(factor)
+    if criterion.loss.positive and (negative := [mode for mode in objective.fixed if (factors[mode] < 0).any()]):
+        raise ValueError(
+            f"the {criterion.loss.name} loss needs non-negative factors, but fixed mode {negative[0]} is not"
+        )
+    factors = objective.feasible(factors)
+    for mode in objective.keep_sign:
+        peaks = factors[mode].max(axis=0)
+        factors[mode] = np.maximum(factors[mode], LEAST_SHARE * np.where(peaks > 0, peaks, peaks.max() or 1))
+    return factors if objective.fixed else balanced(factors)
+
+
+def balanced(factors: Factors) -> Factors:
+    """With entries of one size in all the columns of a component."""
+    sizes = np.array([column_norms(factor) / math.sqrt(len(factor)) for factor in factors])
+    return [factor * multipliers for factor, multipliers in zip(factors, balancing(sizes))]
+
+
+def jittered(factors: Factors, request: Request, rng: np.random.Generator, size: float) -> Factors:
+    """A strong prior makes components alike, and only noise parts them again."""
+    moved = list(factors)
+    for mode in request.objective.free:
+        noise = rng.uniform(-0.2, 0.2, factors[mode].shape)
+        moved[mode] = factors[mode] + noise * (factors[mode] if mode in request.objective.keep_sign else size)
+    return moved
+
+
+def redrawn(criterion: Criterion, request: Request, factors: Factors, rng: np.random.Generator) -> Factors:
+    """With one component drawn anew: a small one, more often than not."""
+    factors = [factor.astype(np.float64) for factor in factors]
+    sizes = hadamard([column_norms(factor) for factor in factors])
+    lost = rng.choice(np.argsort(sizes)[: rng.integers(1, len(sizes) + 1)])
+    for factor, fresh in zip(factors, random_start(criterion, request.but(rank=1), rng)):
+        factor[:, lost] = fresh[:, 0] / 2
+    return factors
