@@ -7,7 +7,10 @@ from .api.model import CPModel, load_model
 from .api.products import mttkrp, ttv
 from .api.rank import select_rank
 from .api.result import ConvergenceWarning, DegeneracyWarning
+from .api.split_half import split_half
+from .core.labelled import LabelledArray
 from .core.model import FitInfo
+from .core.scatter import mask_scatter
 from .core.tensor import SparseTensor
 from .engines.distributed.partition import Partition, partition
 from .io.load import load, save
@@ -21,6 +24,7 @@ __all__ = [
     "FitInfo",
     "GaussNewton",
     "Interrupted",
+    "LabelledArray",
     "Paracomp",
     "Partition",
     "SparseTensor",
@@ -29,10 +33,12 @@ __all__ = [
     "gallery",
     "load",
     "load_model",
+    "mask_scatter",
     "match",
     "mttkrp",
     "partition",
     "save",
     "select_rank",
+    "split_half",
     "ttv",
 ]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..analysis import projection
 from ..analysis.summary import summary
-from ..core import checks, prediction
+from ..core import prediction
 from ..core.model import Model
 from ..io.model_file import read_model, save_model
+from .examined import Examined
 from .fit import fit
 from .options import Options
 
@@ -24,7 +25,7 @@ def _fit(X: Any, rank: int, **options: Any) -> Model:
     return model
 
 
-class CPModel(Model):
+class CPModel(Examined):
     """The sum over r of ``weights[r]`` times the outer product of the factors' columns r.
 
     It unpacks as ``weights, factors``, so TensorLy's functions take it. A fitted model has unit
@@ -93,19 +94,6 @@ class CPModel(Model):
         from ..analysis.frames import to_csv
 
         to_csv(self, path)
-
-    def plot(self, components: Sequence[int] | None = None, figure: Any = None) -> Any:
-        """A matplotlib figure with a row for each component (the first 24 by default) and a panel for each mode."""
-        from ..analysis.plots import MOST_COMPONENTS, plot_components
-
-        chosen = range(min(self.rank, MOST_COMPONENTS)) if components is None else components
-        return plot_components(self, [checks.whole(c, "a component", 0, self.rank - 1) for c in chosen], figure)
-
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page: the fit, the weights and the components."""
-        from ..analysis.report import write_report
-
-        write_report(self, path)
 
     def summary(self) -> tuple[str, list[tuple[str, str]]]:
         """A title, and named facts."""

@@ -158,5 +158,6 @@ def fit(
     else:
         click.echo(options.printable(model))
     if report:
-        model.report(report)
+        in_memory = comm is None and model.info.passes is None  # checking other data would take more passes
+        model.report(report, tensor if in_memory and not (status or model.info.weighted) else None)
     return status

@@ -15,9 +15,19 @@ import click
 
 from ..api.losses import Huber, NegativeBinomial
 from ..api.model import CPModel
+from ..core.scatter import BELOW
+from ..io.samples import is_pattern, matches
 from ..objectives.losses.named import built_in
 
-FILE = click.Path(exists=True, path_type=Path)
+
+class _Input(click.Path):
+    """A file, a folder, or a pattern that some files match."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return Path(value) if is_pattern(value) and matches(value) else super().convert(value, param, ctx)
+
+
+FILE = _Input(exists=True, path_type=Path)
 OUTPUT = click.Path(path_type=Path)
 Command = Callable[..., Any]
 
@@ -27,6 +37,11 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 def integers(text: str) -> tuple[int, ...]:
     """Such as 10,20,30 or 10x20x30."""
     return tuple(int(part) for part in re.split("[,x]", text))
+
+
+def two_numbers(text: str) -> tuple[float, float]:
+    first, _, second = text.partition(",")
+    return float(first), float(second)
 
 
 def mode_list(text: str) -> list[int | str]:
@@ -60,7 +75,7 @@ reading = bundle(
     ("--value", {"metavar": "COLUMN", "help": "A table's column to add up. Without it, rows are counted."}),
     ("--aggregate", {"type": click.Choice(["sum", "mean"]), "help": "How to combine the rows of one cell."}),
     ("--log1p", {"is_flag": True, "help": "Take log(1 + x) of a table's cells."}),
-    ("--header/--no-header", {"help": "Whether a table starts with a header, where that is unclear."}),
+    ("--header/--no-header", {"help": "Whether a table or a matrix has a header, where that is unclear."}),
     ("--decimal", {"type": click.Choice([".", ","]), "help": "The decimal mark, where that is unclear."}),
     ("--dayfirst/--monthfirst", {"help": "How to read 01/02/2024, where that is unclear."}),
     ("--ignore-case/--match-case", {"help": "Whether labels that differ only in letter case are one."}),
@@ -68,6 +83,11 @@ reading = bundle(
     ("--missing", {"metavar": "VALUES", "help": "The stored values that mean unknown, such as -9999,-1; or none."}),
     ("--base", {"type": click.IntRange(0, 1), "help": "The first index in a .tns file."}),
     ("--variable", {"metavar": "NAME", "help": "Which array of a .mat, HDF5, Zarr or netCDF file, such as DS.X."}),
+    ("--names", {"metavar": "A,B,C", "help": "A name for each mode of dense data."}),
+    ("--axes", {"metavar": "A,B", "help": "The vectors of a .mat file that label its modes, such as EmAx,ExAx."}),
+    ("--mask-scatter", {"is_flag": True, "help": "Make the Rayleigh and Raman bands of fluorescence data unknown."}),
+    ("--scatter-widths", {"type": two_numbers, "metavar": "A,B", "help": "Their half-widths in nm. [default: 15,10]"}),
+    ("--scatter-below", {"type": click.Choice(BELOW), "help": "For emission below excitation. [default: keep]"}),
     ("--shape", {"type": integers, "metavar": "I,J,K", "help": "Of raw binary, or of a .tns file."}),
     ("--dtype", {"metavar": "TYPE", "help": "Of raw binary, such as float32."}),
     ("--order", {"type": click.Choice(["C", "F"]), "help": "Of raw binary."}),
@@ -94,7 +114,8 @@ def with_loss(given: dict[str, Any]) -> dict[str, Any]:
 
 def check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:
     """Before any work is done: every output can be written, and replaces no input and no other output."""
-    taken = [path.resolve() for path in inputs if path is not None]
+    files = (matches(path) if is_pattern(path) else [path] for path in inputs if path is not None)
+    taken = [path.resolve() for some in files for path in some]
     for path in filter(None, outputs):
         target = path.resolve()
         if any(

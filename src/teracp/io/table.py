@@ -19,8 +19,8 @@ from ..core.cells import BINS, NUMBER
 from ..core.columns import Table, as_series, places_of
 from ..core.tensor import SparseTensor
 from ..machine.extras import optional
-from .compressed import reading
 from .events import Column, tensor_of
+from .text import text_of
 
 SEPARATORS = (",", "\t", ";", "|", " ")
 TOP = 200  # lines among which the header is sought
@@ -103,16 +103,7 @@ def text_columns(
     path: Path, modes: Sequence[Key] | None, value: Key | None, header: bool | None
 ) -> tuple[list[Column], str]:
     """The wanted columns as text, and the separator."""
-    from charset_normalizer import from_bytes
-
-    with reading(path) as file:
-        found = from_bytes(file.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
-    # Nearly any bytes are valid Windows-1252, and hardly any are valid Unicode by chance.
-    decoded = min(found, key=lambda match: match.encoding == "cp1252", default=None)
-    if decoded is None or not str(decoded).strip():
-        raise ValueError(f"{path} is empty, or is not text in UTF-8, UTF-16 or Windows-1252")
-    data = str(decoded).encode()
-    del found, decoded
+    data = text_of(path).encode()
     top = list(itertools.islice(io.TextIOWrapper(io.BytesIO(data), "utf-8"), TOP))
     keys = _keys(modes, value, [next(line.strip()[:300] for line in top if line.strip())])
     separator, first, named = _dialect(top, keys, path)
