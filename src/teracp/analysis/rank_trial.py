@@ -1,0 +1,68 @@
+"""Fits ranks without one split's cells, and scores them on those."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..core.axes import Axes
+from ..core.model import Model
+from ..core.tensor import SparseTensor
+from . import link_ranking
+from .fold_fits import fit_checked, fit_cold
+from .folds import FOLDS, DenseFold, ListedFold
+from .yardstick import Yardstick
+
+#: In units of what one component gains by chance, which is its share of the unknowns.
+LEAST_GAIN, HARMLESS_LAG = 0.5, 2.0
+MOST_CHANCE = 0.02  # of the deviance, however few the cells
+
+
+class Trial:
+    """``wholes`` are the fits to all the cells, by rising rank."""
+
+    def __init__(
+        self,
+        data: Any,
+        axes: Axes,
+        wholes: Mapping[int, Model],
+        cp: Callable[..., Model],
+        seed: int,
+        options: dict[str, Any],
+    ) -> None:
+        top = wholes[max(wholes)]
+        self._data, self._axes, self._wholes, self._cp, self._seed = data, axes, wholes, cp, seed
+        # A prior that only the higher ranks had would be taken for their own gain.
+        self._options = options | {"prior": bool(top.info.prior)}
+        self._yardstick = Yardstick(top, data)
+        self._cells = top.info.known or math.prod(map(float, top.axes.kept))
+        self._chance = min(sum(top.axes.kept) / self._cells, MOST_CHANCE)
+        self.least_gain = LEAST_GAIN * self._chance
+        #: By rank, after the first split, for very sparse counts.
+        self.link_places: dict[int, np.ndarray] = {}
+
+    def _fold(self, split: int) -> DenseFold | ListedFold:
+        if isinstance(self._data, SparseTensor):
+            return ListedFold(self._data, split % FOLDS, self._seed, self._yardstick)
+        return DenseFold(self._data, self._axes, split % FOLDS, self._seed, self._yardstick)
+
+    def score(self, split: int, ranks: list[int]) -> np.ndarray:
+        """Deviances by group of held cells, with a row for each baseline and then each rank."""
+        fold, seed = self._fold(split), self._seed + split
+        training, options = fold.training(self._options)
+        fit = functools.partial(self._cp, training)
+        if isinstance(fold, ListedFold) and training.absent == "zero":
+            models = [fold.restored(model) for model in fit_cold(fit, ranks, seed, options)]
+            if not split and self._is_sparse_counts():
+                self.link_places = link_ranking.link_places(dict(zip(ranks, models)), fold.coords, seed)
+        else:
+            probe = self._fold(split + 1).deviances
+            models = fit_checked(fit, ranks, seed, options, self._wholes, probe, HARMLESS_LAG * self._chance)
+        return fold.deviances([*self._yardstick.baselines, *models])
+
+    def _is_sparse_counts(self) -> bool:
+        return self._data.nnz < link_ranking.SPARSE * self._cells and self._data.values.min(initial=0) >= 0
