@@ -101,7 +101,7 @@ def planted(arguments):
     header("data", "problems", "true rank", "too low", "too high", "no answer", "seconds")
     tallies = defaultdict(lambda: np.zeros(6))
     for kind, (X, factors, options) in recoverable(arguments):
-        seconds, selection = timed(lambda: teracp.select_rank(X, RANKS, **options))  # noqa: B023
+        seconds, selection = timed(lambda: teracp.select_rank(X, RANKS, **options))
         miss = np.nan if selection.best is None else selection.best - factors[0].shape[1]
         tallies[", ".join(kind)] += (1, miss == 0, miss < 0, miss > 0, np.isnan(miss), seconds)
     for name, (*counts, seconds) in {**tallies, "all": sum(tallies.values())}.items():
@@ -130,7 +130,7 @@ def real(arguments):
     if arguments.amino:
         cases["amino acids"] = teracp.load(arguments.amino, variable="X"), range(1, 7)
     for name, (X, ranks) in cases.items():
-        seconds, selection = median_time(lambda: teracp.select_rank(X, ranks))  # noqa: B023
+        seconds, selection = median_time(lambda: teracp.select_rank(X, ranks))
         row(name, ", ".join(map(str, ranks)), selection.best, seconds)
 
 

@@ -3,74 +3,107 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ..core.model import Model
 from ..solvers.driver import EXACT
 from ..strategies import policy
+from ..strategies.methods import ALS
+from .deviance import loss_of
 from .match import match
+from .yardstick import error_of, is_least_squares
 
-#: For the starts after the first. A rank that the data determines is done long before, and the others crawl.
+#: Too high a rank crawls for hundreds of iterations, and gains nothing that would change the answer.
+SURVEY = {"max_iter": 100}
+#: For the other starts. A rank that the data determines is done by then.
 SHORT = {"tol": 1e-5, "max_iter": 30}
+SHORT_SWEEPS = {"tol": 1e-5, "max_iter": 60}  # for a method that takes smaller, cheaper steps
+
+Fit = Callable[..., Model]
 
 
 class StartScore(NamedTuple):
     rank: int
     start: int  #: 0 is the model that was kept
     error: float
-    objective: float  #: what was minimised
     similarity: float  #: to the model that was kept, as ``match`` scores it
     converged: bool
+
+
+class Ensemble:
+    """``models`` has the best first. ``fit`` takes ``cp``'s options, and the user's come before any of ours."""
+
+    def __init__(self, fit: Fit, count: int, seed: int, options: dict[str, Any]) -> None:
+        self._fit, self._options = fit, options | {"seed": seed}
+        self._finished = "max_iter" in options
+        self.models = [fit(**SURVEY | self._options)]
+        single = _single_start(self.models[0], options)
+        for other_seed in np.random.default_rng(seed).integers(2**31, size=count - 1).tolist():
+            model = fit(seed=other_seed, **single)
+            if _is_better(model, self.models[0]):
+                self.models.insert(0, self._continued(model, SURVEY))
+            else:
+                self.models.append(model)
+
+    def finish(self) -> bool:
+        """Make the best at least as good as ``cp``'s own fit. False if that was done before."""
+        if self._finished:
+            return False
+        self._finished = True
+        best, default = self.models[0], self._fit(**self._options)
+        if not _is_better(best, default):
+            self.models[0] = default
+        elif not converged(best):
+            self.models[0] = self._continued(best, {})
+        return True
+
+    def _continued(self, model: Model, effort: dict[str, Any]) -> Model:
+        further = self._fit(**effort | self._options | _same_loss(model) | {"init": model})
+        return model if _is_better(model, further) else further
+
+    @property
+    def agreement(self) -> float:
+        return sum(_agree(model, self.models[0]) for model in self.models) / len(self.models)
+
+
+def _single_start(first: Model, options: dict[str, Any]) -> dict[str, Any]:
+    """Options for one random start. Only the fixed modes keep what the user gave."""
+    info, init, effort = first.info, cast(Any, None), dict[str, Any](SHORT)
+    if info.fixed:
+        init = None, [factor if mode in info.fixed else None for mode, factor in enumerate(first.factors)]
+    elif options.get("method") is None:  # a named method starts at random, or in a way of its own
+        init = "random"
+    if info.nnz is not None or info.prior or not is_least_squares(first):
+        effort = dict(SHORT_SWEEPS)
+    elif info.known and info.passes is None and options.get("memory") is None and options.get("method") is None:
+        # The default for gaps would solve a compressed copy first, which takes three times as long.
+        return SHORT_SWEEPS | options | {"method": ALS(), "starts": 1, "init": init}
+    return effort | options | _same_loss(first) | {"starts": 1, "init": init}
+
+
+def _same_loss(model: Model) -> dict[str, Any]:
+    """With the settings that the fit estimated, or two objectives could not be compared."""
+    return {"loss": loss_of(model)}
+
+
+def _is_better(model: Model, other: Model) -> bool:
+    lower = cast(float, model.info.objective) < cast(float, other.info.objective)
+    return lower and error_of(model) < error_of(other) and not _agree(model, other)
+
+
+def _agree(model: Model, best: Model) -> bool:
+    rounding = policy.ROUNDING * EXACT[best.weights.itemsize]
+    return abs(error_of(model) - error_of(best)) <= policy.AGREEMENT * error_of(best) + rounding
 
 
 def converged(model: Model) -> bool:
     return model.info.stop_reason not in ("max_iter", "passes")
 
 
-def fit_ensemble(fit: Callable[..., Model], count: int, seed: int, options: dict[str, Any]) -> list[Model]:
-    """The best comes first. It is the fit that ``options`` ask for, unless one from another seed did better."""
-    models = [fit(seed=seed, **options)]
-    single = SHORT | options | {"starts": 1, "init": _another_init(models[0], options)}
-    for other_seed in np.random.default_rng(seed).integers(2**31, size=count - 1).tolist():
-        model = fit(seed=other_seed, **single)
-        if _is_better(model, models[0]):
-            models.insert(0, _finished(fit, model, options))
-        else:
-            models.append(model)
-    return models
-
-
-def _is_better(model: Model, best: Model) -> bool:
-    return _objective(model) < _objective(best) and not agree(model, best)
-
-
-def _finished(fit: Callable[..., Model], model: Model, options: dict[str, Any]) -> Model:
-    """A short start that has taken the lead, as far on as the first was taken."""
-    return min(fit(seed=model.info.seed, **options | {"init": model}), model, key=_objective)
-
-
-def _another_init(first: Model, options: dict[str, Any]) -> Any:
-    """Only the fixed modes keep what the user gave."""
-    if fixed := first.info.fixed:
-        return None, [factor if mode in fixed else None for mode, factor in enumerate(first.factors)]
-    return "random" if options.get("method") is None else None  # a named method has starts of its own
-
-
-def _objective(model: Model) -> float:
-    assert model.info.objective is not None
-    return model.info.objective
-
-
-def agree(model: Model, best: Model) -> bool:
-    """Whether two fits ended at the same error."""
-    ours, theirs = model.info.rel_error, best.info.rel_error
-    return abs(ours - theirs) <= policy.AGREEMENT * theirs + policy.ROUNDING * EXACT[best.weights.itemsize]
-
-
 def start_scores(models: list[Model]) -> list[StartScore]:
     return [
-        StartScore(m.rank, start, m.info.rel_error, _objective(m), match(m, models[0]).score, converged(m))
-        for start, m in enumerate(models)
+        StartScore(model.rank, start, error_of(model), match(model, models[0]).score, converged(model))
+        for start, model in enumerate(models)
     ]

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.algebra import Factors, column_norms
 from ..core.model import Model
-from .ensemble import converged
+from .ensemble import Fit, converged
 from .validation import SIGNIFICANT
 
 #: Held-out error is level long before a fit has converged. The user's own options come before these.
@@ -22,8 +22,6 @@ WARM = {"starts": 1, "tol": 1e-5, "max_iter": 20}  # a new component gains littl
 THOROUGH = {"tol": 1e-5, "max_iter": 200}
 SEED_WEIGHT = 0.05  # of a new component, over the least of the others
 LAG = 0.5  # of what the next rank gains on seen cells, by which a fit may be behind
-
-Fit = Callable[..., Model]
 
 
 def fit_cold(fit: Fit, ranks: list[int], seed: int, options: dict[str, Any]) -> list[Model]:
@@ -65,6 +63,8 @@ def _attempts(fit: Fit, rank: int, lower: Model | None, seed: int, options: dict
         yield (model := fit(rank, seed=seed, **WARM | options | {"init": _grown(lower, rank, seed)}))
         if not converged(model):
             yield fit(rank, seed=seed, **THOROUGH | options | {"init": model})
+    if options.get("prior") and options.get("init") is None:  # a named start spares the search for a closer fit
+        yield fit(rank, seed=seed, **COLD | options | {"init": "random"})
     yield fit(rank, seed=seed, **COLD | options)
     yield fit(rank, seed=seed + 2**20, **THOROUGH | options)
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from ..core.algebra import evaluate, reconstruct
 from ..core.axes import Axes
-from ..core.decoded import Decoded
+from ..core.labelled import labelled
 from ..core.model import Model
 from ..core.noise import noise_key
 from ..core.source import Box, Source
-from ..core.stores import stored
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
 from ..machine import memory
@@ -55,43 +54,28 @@ class DenseFold:
         """The tensor without the held cells, and ``cp``'s options for it."""
         size, budget = self._source.size * self.dtype.itemsize, memory.budget(options.get("memory"))
         if COPIES * size >= budget:
-            return self._named(self), options
-        return self._named(Source(self).whole()), options | {"memory": budget - size}
-
-    def _named(self, array: Any) -> Any:
-        """Options may go by the data's names and labels, which only an xarray has."""
-        names = self._axes.names
-        if names is None:
-            return array
-        from ..io.labelled import labelled, xarray
-
-        coords = {
-            name: labels.astype(object) if labels.dtype.kind == "T" else labels
-            for name, labels in zip(names, self._axes.labels)
-            if labels is not None
-        }
-        if array is self:
-            return labelled(Decoded(stored(self), None), names, coords, None, {})
-        return xarray.DataArray(array, coords, names)
+            return labelled(self, self._axes), options
+        return labelled(Source(self).whole(), self._axes), options | {"memory": budget - size}
 
     def deviances(self, models: Sequence[Model]) -> np.ndarray:
         """Sums by model and group of held cells. A cell counts only if every model knows its rows."""
         source, sums = self._source, np.zeros((len(models), GROUPS))
+        weights = np.broadcast_to(1.0 if self._yardstick.weights is None else self._yardstick.weights, self.shape)
         known = [np.ones(length, bool) for length in self.shape]
         for model in models:
             for mode, rows in enumerate(known):
                 rows[model.unknown_rows(mode)] = False
         for box in source.boxes(source.block(BLOCK_ENTRIES)):
             block, lots = source.read(box), self._lots(box)
-            held = (lots % FOLDS == self._number) & ~np.isnan(block)
+            held = (lots % FOLDS == self._number) & ~np.isnan(block) & (weights[box] > 0)
             for mode, rows in enumerate(known):
                 np.moveaxis(held, mode, 0)[~rows[box[mode]]] = False
             places = np.flatnonzero(held)
-            values, groups = block.take(places), lots.take(places) // FOLDS
+            values, shares, groups = block.take(places), weights[box].take(places), lots.take(places) // FOLDS
             for total, model in zip(sums, models):
                 first, *others = (factor[part].astype(np.float64) for factor, part in zip(model.factors, box))
                 entries = reconstruct([first * model.weights, *others]).take(places)
-                total += np.bincount(groups, self._yardstick.cells(values, entries), GROUPS)
+                total += np.bincount(groups, shares * self._yardstick.cells(values, entries), GROUPS)
         return sums
 
 
@@ -117,7 +101,8 @@ class ListedFold:
         tensor = SparseTensor(cells.coords[kept], cells.values[kept], axes.kept, absent=self._absent)
         labels = tuple(map(axes.row_labels, range(tensor.ndim)))
         tensor.axes = dataclasses.replace(axes, shape=axes.kept, labels=labels)
-        return tensor, options
+        weights = self._yardstick.weights
+        return tensor, options if weights is None else options | {"cell_weights": weights[kept]}
 
     def restored(self, model: Model) -> Model:
         """A model of the training tensor, at the size of the whole."""
@@ -125,7 +110,9 @@ class ListedFold:
 
     def deviances(self, models: Sequence[Model]) -> np.ndarray:
         """As for a dense fold."""
-        known = np.ones(len(self.coords), bool)
+        weights = self._yardstick.weights
+        shares = np.ones(len(self.coords)) if weights is None else weights[self._held]
+        known = shares > 0
         for model in models:
             for mode, rows in enumerate(self.coords.T):
                 known &= ~np.isin(rows, model.unknown_rows(mode))
@@ -133,7 +120,7 @@ class ListedFold:
         sums = np.zeros((len(models), GROUPS))
         for total, model in zip(sums, models):
             entries = evaluate(model.factors, coords, model.weights.astype(np.float64))
-            total += np.bincount(groups, self._yardstick.cells(values, entries), GROUPS)
+            total += np.bincount(groups, shares[known] * self._yardstick.cells(values, entries), GROUPS)
             if self._absent == "zero":
                 total += self._yardstick.unlisted(model, self._cells.coords) / (FOLDS * GROUPS)
         return sums

@@ -14,10 +14,11 @@ from ..core.foreign import as_tensor
 from ..core.model import Model
 from ..engines.gpu.card import home
 from .consistency import core_consistency
-from .ensemble import agree, converged, fit_ensemble, start_scores
+from .ensemble import Ensemble, StartScore, converged, start_scores
 from .rank_trial import Trial
 from .rank_verdict import RankScore, recommend
-from .validation import CONSTANT, ZERO, Validation
+from .validation import CONSTANT, Validation
+from .yardstick import error_of
 
 
 @dataclass(repr=False)
@@ -33,17 +34,20 @@ class RankSelection:
     reason: str
     ensemble: dict[int, list[Model]]
 
+    @property
+    def starts(self) -> list[StartScore]:
+        return [score for models in self.ensemble.values() for score in start_scores(models)]
+
     def to_frame(self) -> Any:
         import pandas as pd
 
         return pd.DataFrame(self.scores).set_index("rank")
 
     def starts_frame(self) -> Any:
-        """By rank and start: the error, the objective, the similarity to the best, and whether it converged."""
+        """By rank and start: the error, the similarity to the best, and whether it converged."""
         import pandas as pd
 
-        rows = [score for models in self.ensemble.values() for score in start_scores(models)]
-        return pd.DataFrame(rows).set_index(["rank", "start"])
+        return pd.DataFrame(self.starts).set_index(["rank", "start"])
 
     def plot(self, figure: Any = None) -> Any:
         """Errors, the starts' similarity and core consistency against the rank, as a matplotlib figure."""
@@ -70,23 +74,36 @@ def compare_ranks(
     data, axes = as_tensor(X)
     options = options | {"device": options.get("device") or home(data)}
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # too high a rank is expected to stall
-        ensemble = {rank: fit_ensemble(functools.partial(cp, X, rank), starts, seed, options) for rank in ranks}
-        models = {rank: fits[0] for rank, fits in ensemble.items()}
-        trial = Trial(data, axes, models, cp, seed, options)
+        ensembles = {rank: Ensemble(functools.partial(cp, X, rank), starts, seed, options) for rank in ranks}
+        trial = Trial(data, axes, {rank: ensembles[rank].models[0] for rank in ranks}, cp, seed, options)
         validation = Validation(ranks, trial.score, trial.least_gain)
-    scores = []
-    for rank, before in zip(ranks, [CONSTANT, *ranks]):
-        model, whole = models[rank], validation.first_deviance(ZERO)
-        scores.append(
-            RankScore(
-                rank=rank,
-                error=model.info.rel_error,
-                held_out=math.sqrt(validation.first_deviance(rank) / whole) if whole else math.nan,
-                agreement=sum(agree(other, model) for other in ensemble[rank]) / starts,
-                consistency=core_consistency(model, X),
-                gain=validation.gain(rank, before).z,
-                splits=validation.splits(rank),
-                converged=converged(model),
-            )
-        )
-    return RankSelection(scores, models, *recommend(scores, validation.leader(), trial.link_places), ensemble)
+        lower = dict(zip(ranks, [CONSTANT, *ranks]))
+        scores: dict[int, RankScore] = {}
+        changed = ranks
+        while changed:  # a fit that is finished may change the answer
+            scores |= {rank: _score(X, ensembles[rank], validation, lower[rank]) for rank in changed}
+            best, reason = recommend(list(scores.values()), validation.leader(), trial.link_places)
+            changed = [rank for rank in _worth_finishing(scores, best, validation) if ensembles[rank].finish()]
+    fits = {rank: ensemble.models for rank, ensemble in ensembles.items()}
+    return RankSelection(list(scores.values()), {rank: fits[rank][0] for rank in ranks}, best, reason, fits)
+
+
+def _worth_finishing(scores: dict[int, RankScore], best: int | None, validation: Validation) -> list[int]:
+    """Without an answer, the user may take any rank that predicts something."""
+    if best is not None:
+        return [best]
+    return [rank for rank, score in scores.items() if rank <= validation.leader() and not score.converged]
+
+
+def _score(X: Any, ensemble: Ensemble, validation: Validation, lower: int) -> RankScore:
+    model = ensemble.models[0]
+    return RankScore(
+        rank=model.rank,
+        error=error_of(model),
+        held_out=validation.error(model.rank),
+        agreement=ensemble.agreement,
+        consistency=core_consistency(model, X) if model.info.link == "identity" else math.nan,
+        gain=validation.gain(model.rank, lower).z,
+        splits=validation.splits(model.rank),
+        converged=converged(model),
+    )

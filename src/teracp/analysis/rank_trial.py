@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,10 +12,11 @@ import numpy as np
 from ..core.axes import Axes
 from ..core.model import Model
 from ..core.tensor import SparseTensor
+from ..engines.sparse.cells import rows_in_use
 from . import link_ranking
 from .fold_fits import fit_checked, fit_cold
 from .folds import FOLDS, DenseFold, ListedFold
-from .yardstick import Yardstick
+from .yardstick import Yardstick, is_least_squares
 
 #: In units of what one component gains by chance, which is its share of the unknowns.
 LEAST_GAIN, HARMLESS_LAG = 0.5, 2.0
@@ -35,12 +36,14 @@ class Trial:
         options: dict[str, Any],
     ) -> None:
         top = wholes[max(wholes)]
+        self._yardstick = Yardstick(top, data, options.get("cell_weights"))
+        if isinstance(data, SparseTensor) and data.absent == "zero" and not self._yardstick.loss.zero_power:
+            data, axes = _written_out(data)
         self._data, self._axes, self._wholes, self._cp, self._seed = data, axes, wholes, cp, seed
-        # A prior that only the higher ranks had would be taken for their own gain.
-        self._options = options | {"prior": bool(top.info.prior)}
-        self._yardstick = Yardstick(top, data)
-        self._cells = top.info.known or math.prod(map(float, top.axes.kept))
-        self._chance = min(sum(top.axes.kept) / self._cells, MOST_CHANCE)
+        self._options = options | {"loss": self._yardstick.loss}
+        if is_least_squares(top):  # a prior that only the higher ranks had would be taken for their own gain
+            self._options["prior"] = bool(top.info.prior)
+        self._chance = min(sum(top.axes.kept) / self._yardstick.cell_count, MOST_CHANCE)
         self.least_gain = LEAST_GAIN * self._chance
         #: By rank, after the first split, for very sparse counts.
         self.link_places: dict[int, np.ndarray] = {}
@@ -65,4 +68,13 @@ class Trial:
         return fold.deviances([*self._yardstick.baselines, *models])
 
     def _is_sparse_counts(self) -> bool:
-        return self._data.nnz < link_ranking.SPARSE * self._cells and self._data.values.min(initial=0) >= 0
+        few = self._data.nnz < link_ranking.SPARSE * self._yardstick.cell_count
+        return few and self._data.values.min(initial=0) >= 0
+
+
+def _written_out(data: SparseTensor) -> tuple[np.ndarray, Axes]:
+    """On the model's rows, for a loss that must visit each zero. The fits have done the same."""
+    cells, axes = rows_in_use(data)
+    array = np.zeros(axes.kept, data.dtype)
+    array[*cells.coords.T] = cells.values
+    return array, dataclasses.replace(axes, shape=axes.kept)

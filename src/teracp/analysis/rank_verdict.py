@@ -19,7 +19,7 @@ TRACE = 0.01  # of a rank's gain in deviance. Less is the trace that real data's
 
 BLIND = (
     "higher ranks still tell held-out nonzeros from zeros better, though the held-out error hardly shows it: "
-    "try more, or choose by use. Counts suit loss='poisson'"
+    "try more, or choose by use"
 )
 
 
@@ -31,7 +31,7 @@ class RankScore(NamedTuple):
     consistency: float  #: core consistency, at most 100
     gain: float  #: in held-out deviance over the rank before, in standard errors
     splits: int  #: that the rank was fitted to
-    converged: bool
+    converged: bool  #: the model that was kept
 
 
 class Verdict(NamedTuple):
@@ -45,21 +45,20 @@ def recommend(scores: Sequence[RankScore], leader: int, link_places: Mapping[int
         if score.error < EXACT and not score.held_out > PREDICTIVE:
             return Verdict(score.rank, "it fits exactly")
     verdict = _by_deviance(scores, leader)
-    # Without an answer, the lowest rank stands for the mean. The advice to try more ranks is right as it is.
-    if leader != scores[-1].rank or verdict.best:
-        if higher_ranks_link_better(link_places, verdict.best or scores[0].rank):
-            return Verdict(None, BLIND)
+    # Without an answer, the leader is the highest rank, or the mean, for which the lowest rank stands.
+    if higher_ranks_link_better(link_places, verdict.best or max(leader, scores[0].rank)):
+        return Verdict(None, BLIND)
     return verdict
 
 
 def _by_deviance(scores: Sequence[RankScore], leader: int) -> Verdict:
     if leader == CONSTANT:
-        return Verdict(None, "no rank predicts held-out cells better than their mean does")
+        return Verdict(None, "no rank predicts held-out cells better than a constant does")
     place = [score.rank for score in scores].index(leader)
     is_last = place == len(scores) - 1
-    if is_last or not scores[place].consistency >= CONSISTENT:
-        if rank := _sharp_break(scores[: place + 1], traces_only=not is_last):
-            return Verdict(rank, "its core is consistent, and higher ranks gain far less than it did")
+    doubtful = is_last or scores[place].consistency < CONSISTENT
+    if doubtful and (rank := _sharp_break(scores[: place + 1], traces_only=not is_last)):
+        return Verdict(rank, "its core is consistent, and higher ranks gain far less than it did")
     if is_last:
         return Verdict(
             None, "held-out error still falls at the highest ranks, with no sharp break: try more, or choose by use"

@@ -10,7 +10,7 @@ import numpy as np
 
 from .folds import FOLDS, GROUPS
 
-ZERO, CONSTANT = -1, 0  #: the baselines, which are scored as if they were the lowest ranks
+REFERENCE, CONSTANT = -1, 0  #: the baselines, which are scored as if they were the lowest ranks
 
 SIGNIFICANT = 2.0  # standard errors. A spare component predicts worse on average, so chance seldom gets this far
 SURE = 3.5  # standard errors, beyond which more splits would not change the answer
@@ -35,11 +35,11 @@ class Validation:
     """
 
     def __init__(self, ranks: Sequence[int], score: Callable[[int, list[int]], np.ndarray], least_gain: float) -> None:
-        self._ranks, self._least_gain = [ZERO, CONSTANT, *ranks], least_gain
+        self._ranks, self._least_gain = [REFERENCE, CONSTANT, *ranks], least_gain
         self._sums: dict[int, dict[int, np.ndarray]] = {rank: {} for rank in self._ranks}
         wanted = list(ranks)
         for split in range(FOLDS):
-            for rank, sums in zip([ZERO, CONSTANT, *wanted], score(split, wanted), strict=True):
+            for rank, sums in zip([REFERENCE, CONSTANT, *wanted], score(split, wanted), strict=True):
                 self._sums[rank][split] = np.nan_to_num(sums, nan=HOPELESS).clip(max=HOPELESS)
             if not (wanted := self._in_doubt()):
                 break
@@ -47,9 +47,10 @@ class Validation:
     def splits(self, rank: int) -> int:
         return len(self._sums[rank])
 
-    def first_deviance(self, rank: int) -> float:
-        """On the split that every rank has."""
-        return float(self._sums[rank][0].sum())
+    def error(self, rank: int) -> float:
+        """On the split that every rank has: the root of its deviance over the reference's."""
+        ours, reference = (float(self._sums[one][0].sum()) for one in (rank, REFERENCE))
+        return math.sqrt(ours / reference) if reference else math.nan
 
     def _paired(self, rank: int, other: int) -> tuple[np.ndarray, np.ndarray]:
         """By split and group: what the rank gains, and the other's deviance."""

@@ -1,4 +1,4 @@
-"""The one measure by which the models of every rank are scored on held-out cells."""
+"""The one measure by which the models of every rank are scored on held-out cells: the deviance of their loss."""
 
 from __future__ import annotations
 
@@ -7,30 +7,77 @@ from typing import Any
 
 import numpy as np
 
-from ..core.algebra import evaluate, gram, hadamard, inner
+from ..core.algebra import evaluate
+from ..core.axes import Axes
 from ..core.model import Model
+from ..core.seams import Layout
 from ..core.source import Source
 from ..core.tensor import SparseTensor
+from ..engines.cellwise.dense import DenseCells, block_shape
+from ..engines.cellwise.listed import ListedCells
+from ..engines.sparse.cells import rows_in_use
+from ..machine.threads import SERIAL, spans
+from ..objectives.criterion import best_constant
+from ..objectives.zeros import zeros_total
+from .deviance import PIECE, loss_of
+
+
+def is_least_squares(model: Model) -> bool:
+    return model.info.deviance is None
+
+
+def error_of(model: Model) -> float:
+    """The relative error. Under another loss or with weights, the root of the share of the deviance that is left."""
+    info = model.info
+    if info.deviance is None:
+        return info.rel_error
+    return math.sqrt(info.deviance / info.null_deviance) if info.null_deviance else 0.0
 
 
 class Yardstick:
-    def __init__(self, model: Model, data: Any) -> None:
-        self._unit = model.info.norm or 1.0
+    """``model`` is a fit to ``data``. Its loss serves for all, with any setting that it estimated."""
+
+    def __init__(self, model: Model, data: Any, weights: np.ndarray | None) -> None:
+        self.loss, self.weights = loss_of(model), weights
+        self.cell_count = model.info.known or math.prod(map(float, model.axes.kept))
+        if is_least_squares(model):  # in units of the norm, since the data's own squares may overflow
+            self._unit = model.info.norm or 1.0
+            constant = _total(data) / self.cell_count
+            reference = 0.0
+        else:
+            self._unit = 1.0
+            constant = reference = self._best_constant(data, model.axes)
         ones = [np.ones((length, 1)) for length in model.axes.kept]
-        self.baselines = [Model.of(np.array([level]), ones) for level in (0.0, _mean(model, data))]
+        #: The model that errors are relative to, and the constant that a rank must beat.
+        self.baselines = [Model.of(np.array([level]), ones) for level in (reference, constant)]
 
     def cells(self, values: np.ndarray, entries: np.ndarray) -> np.ndarray:
-        return np.square((values - entries) / self._unit)
+        """The deviance of each, without its weight."""
+        return self.loss.deviance(values.astype(np.float64) / self._unit, entries / self._unit)
 
     def unlisted(self, model: Model, coords: np.ndarray) -> float:
-        weights, factors = model.weights.astype(np.float64) / self._unit, model.factors
-        listed = evaluate(factors, coords, weights)
-        return max(weights @ hadamard([gram(factor) for factor in factors]) @ weights - inner(listed, listed), 0.0)
+        """The deviance of all the cells but those at ``coords``, as zeros."""
+        weights = model.weights.astype(np.float64)
+        total = zeros_total(self.loss, [model.factors[0] * (weights / self._unit), *model.factors[1:]], {})
+        total *= self.loss.deviance_scale
+        for part in spans(len(coords), PIECE):
+            entries = evaluate(model.factors, coords[part], weights)
+            total -= self.cells(np.zeros_like(entries), entries).sum()
+        return max(total, 0.0)
+
+    def _best_constant(self, data: Any, axes: Axes) -> float:
+        problem: DenseCells | ListedCells
+        if isinstance(data, SparseTensor):
+            coords, zeros = rows_in_use(data)[0].coords, data.absent == "zero"
+            problem = ListedCells(coords, data.values, self.weights, axes.kept, zeros, SERIAL, Layout())
+        else:
+            source = Source(data)
+            problem = DenseCells(source, self.weights, SERIAL, block_shape(source))
+        return best_constant(problem.census(self.loss, axes), self.loss)
 
 
-def _mean(model: Model, data: Any) -> float:
-    cells = model.info.known or math.prod(map(float, model.axes.kept))
+def _total(data: Any) -> float:
     if isinstance(data, SparseTensor):
-        return float(data.values.sum(dtype=np.float64)) / cells
+        return float(data.values.sum(dtype=np.float64))
     source = Source(data)
-    return sum(np.nansum(source.read(box), dtype=np.float64) for box in source.boxes(source.block(1 << 18))) / cells
+    return float(sum(np.nansum(source.read(box), dtype=np.float64) for box in source.boxes(source.block(PIECE))))

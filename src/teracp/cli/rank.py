@@ -41,9 +41,9 @@ def rank(
     check_outputs([file], [plot])
     selection = select_rank(load(file, **reading), ranks, **cp_options(solving))
     if as_json:
-        options.print_json(
-            {"best": selection.best, "reason": selection.reason, "ranks": [s._asdict() for s in selection.scores]}
-        )
+        scores = [score._asdict() for score in selection.scores]
+        starts = [start._asdict() for start in selection.starts]
+        options.print_json({"best": selection.best, "reason": selection.reason, "ranks": scores, "starts": starts})
     else:
         click.echo(selection)
     if plot:
