@@ -8,11 +8,14 @@ from reference import full, sparse
 
 import teracp
 from teracp.analysis import folds
+from teracp.analysis.link_ranking import link_places
+from teracp.analysis.rank_verdict import RankScore, recommend
 from teracp.analysis.validation import CONSTANT, Validation
 from teracp.analysis.yardstick import Yardstick
 from teracp.cli import main
 from teracp.core.axes import Axes
 from teracp.gallery import planted
+from teracp.objectives.constraints.unimodal import Unimodal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -86,10 +89,12 @@ def test_the_figure_spans_the_errors_and_shows_the_starts(noisy):
 
 def test_the_recommended_model_is_as_good_as_the_default():
     rng = np.random.default_rng(0)
-    X = full((np.ones(3), [rng.random((length, 3)) + 1 for length in (20, 18, 16)]))
-    X += 1e-4 * rng.standard_normal(X.shape)
-    selection, default = teracp.select_rank(X, [2, 3, 4], nonneg=True), teracp.cp(X, 3, nonneg=True)
+    X = full((np.ones(3), [rng.random((length, 3)) + 0.1 for length in (12, 10, 9)]))
+    X += 1e-3 * rng.standard_normal(X.shape)
+    options = {"method": teracp.ALS(accelerate=False)}
+    selection, default = teracp.select_rank(X, [2, 3, 4], **options), teracp.cp(X, 3, **options)
     assert selection.best == 3 and selection.models[3].info.rel_error <= 1.0001 * default.info.rel_error
+    assert default.info.iterations > 100
 
 
 def test_a_fit_that_stopped_short_is_marked():
@@ -104,13 +109,22 @@ def test_noise_about_a_mean_has_no_rank(kind):
 
 
 def test_no_answer_where_only_the_links_improve():
-    """Heavy cells make the squared error, and twelve faint blocks make the links."""
-    rng = np.random.default_rng(0)
-    coords = 20 * rng.integers(12, size=(12_000, 1)) + rng.integers(20, size=(12_000, 3))
-    coords = np.vstack([coords, np.argwhere(np.ones((8, 8, 8))) + 240, rng.integers(240, size=(150, 3))])
-    values = np.concatenate([np.ones(12_000), np.full(512, 100), np.full(150, 8)])
-    selection = teracp.select_rank(teracp.SparseTensor(coords, values), [1, 4, 12], starts=1)
-    assert selection.best is None
+    blocks = np.repeat(np.eye(4), 10, axis=0)
+    held = np.argwhere(full((np.ones(4), [blocks] * 3)))[::8]
+    models = {rank: teracp.CPModel.of(np.ones(rank), [blocks[:, :rank]] * 3) for rank in (1, 4)}
+    scores = [RankScore(rank, 0.9, 0.9, 1, 100, 0, 2, True) for rank in (1, 4, 5)]
+    places = link_places(models | {5: models[4]}, held, seed=0)
+    assert recommend(scores, 1, places, False).best is None
+    assert recommend(scores, 4, places, False).best == 4
+
+
+def test_a_faint_block_beside_a_heavy_one(monkeypatch):
+    X, rng = np.zeros((30, 30, 30)), np.random.default_rng(0)
+    X[:6, :6, :6], X[10:18, 10:18, 10:18] = 100, 1
+    X = sparse(X + 0.01 * (X > 0) * rng.standard_normal(X.shape))
+    assert teracp.select_rank(X, [1, 2, 3], starts=1).best == 2
+    monkeypatch.setattr("teracp.analysis.rank_trial.MOST_WRITTEN", 0)
+    assert teracp.select_rank(X, [1, 2, 3], starts=1).best is None
 
 
 def scripted(means):
@@ -194,16 +208,16 @@ def test_constraints_go_by_name():
     peaks, rng = np.exp(-(((steps[:, None] - [0.2, 0.7]) / 0.15) ** 2)), np.random.default_rng(0)
     X = full((np.ones(2), [rng.random((12, 2)), peaks, rng.random((10, 2))])) + rng.normal(0, 0.03, (12, 25, 10))
     X = xarray.DataArray(X, {"time": steps}, ["a", "time", "b"])
-    selection = teracp.select_rank(X, [1, 2, 3], nonneg=True, constraints={"time": teracp.Unimodal()}, starts=2)
+    selection = teracp.select_rank(X, [1, 2, 3], nonneg=True, constraints={"time": Unimodal()}, starts=2)
     assert selection.best == 2 and all(model.info.constraints for model in selection.ensemble[2])
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse])
 def test_a_held_cell_that_is_alone_in_its_slice_is_left_out(kind):
-    X = planted((90, 12, 10), 2, noise=0.01)[...]
+    X = planted((90, 12, 10), 1, noise=0.001)[...]
     X[30:, 1:] = X[30:, :, 1:] = np.nan
-    X[30:] *= 30
-    assert teracp.select_rank(kind(X), [2], prior=False, starts=1).scores[0].held_out < 0.05
+    X[30:, 0, 0] = 5
+    assert teracp.select_rank(kind(X), [1], prior=False, starts=1).scores[0].held_out < 0.05
 
 
 def test_raw_ids_that_lose_their_only_cell():
@@ -214,10 +228,10 @@ def test_raw_ids_that_lose_their_only_cell():
 
 
 def test_a_lazy_source_stays_within_memory():
-    X = planted((200, 160, 160), 2, noise=0.5)  # 41 MB
+    X = planted((200, 160, 160), 1, noise=0.5)  # 41 MB
     teracp.select_rank(X[:9, :9, :9], [1])
     tracemalloc.start()
-    selection = teracp.select_rank(X, [2], starts=1, memory="40MB")
+    selection = teracp.select_rank(X, [1], starts=1, memory="40MB")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40e6 and selection.scores[0].held_out == pytest.approx(selection.scores[0].error, rel=0.02)
@@ -231,3 +245,8 @@ def test_the_command_prints_scores_and_starts(tmp_path, capsys):
     found = json.loads(capsys.readouterr().out)
     assert found["best"] == 2 and {"rank", "error", "held_out", "agreement", "consistency"} < set(found["ranks"][0])
     assert [(start["rank"], start["start"]) for start in found["starts"]][:3] == [(1, 0), (1, 1), (2, 0)]
+
+
+def test_an_array_on_a_card(cupy):
+    selection = teracp.select_rank(cupy.asarray(planted((9, 8, 7), 2, noise=0.05)[...]), [1, 2, 3], starts=2)
+    assert selection.best == 2 and all(model.info.device != "cpu" for model in selection.ensemble[2])

@@ -20,6 +20,7 @@ SURVEY = {"max_iter": 100}
 #: For the other starts. A rank that the data determines is done by then.
 SHORT = {"tol": 1e-5, "max_iter": 30}
 SHORT_SWEEPS = {"tol": 1e-5, "max_iter": 60}  # for a method that takes smaller, cheaper steps
+MIXED = 0.1  # share of a factor's squares in negative entries, beyond which a positive start is far from it
 
 Fit = Callable[..., Model]
 
@@ -39,9 +40,10 @@ class Ensemble:
         self._fit, self._options = fit, options | {"seed": seed}
         self._finished = "max_iter" in options
         self.models = [fit(**SURVEY | self._options)]
-        single = _single_start(self.models[0], options)
-        for other_seed in np.random.default_rng(seed).integers(2**31, size=count - 1).tolist():
-            model = fit(seed=other_seed, **single)
+        first, rng = self.models[0], np.random.default_rng(seed)
+        for other_seed in rng.integers(2**31, size=count - 1).tolist():
+            single = {"starts": 1, "seed": other_seed, "init": _random_start(first, options, other_seed)}
+            model = fit(**_short_effort(first, options) | _same_loss(first) | single)
             if _is_better(model, self.models[0]):
                 self.models.insert(0, self._continued(model, SURVEY))
             else:
@@ -68,19 +70,28 @@ class Ensemble:
         return sum(_agree(model, self.models[0]) for model in self.models) / len(self.models)
 
 
-def _single_start(first: Model, options: dict[str, Any]) -> dict[str, Any]:
-    """Options for one random start. Only the fixed modes keep what the user gave."""
-    info, init, effort = first.info, cast(Any, None), dict[str, Any](SHORT)
+def _random_start(first: Model, options: dict[str, Any], seed: int) -> Any:
+    """As ``init``. Only the fixed modes keep what the user gave."""
+    info = first.info
     if info.fixed:
-        init = None, [factor if mode in info.fixed else None for mode, factor in enumerate(first.factors)]
-    elif options.get("method") is None:  # a named method starts at random, or in a way of its own
-        init = "random"
+        return None, [factor if mode in info.fixed else None for mode, factor in enumerate(first.factors)]
+    if options.get("method") is not None:  # it starts at random, or in a way of its own
+        return None
+    mixed = [np.square(factor.clip(max=0)).sum() > MIXED * first.rank for factor in first.factors]
+    if not any(mixed) or info.prior or info.ridge or info.constraints:  # these ease in only a start of cp's own
+        return "random"
+    rng = np.random.default_rng(seed)
+    return None, [rng.random(factor.shape) - 0.5 * centred for factor, centred in zip(first.factors, mixed)]
+
+
+def _short_effort(first: Model, options: dict[str, Any]) -> dict[str, Any]:
+    info = first.info
     if info.nnz is not None or info.prior or not is_least_squares(first):
-        effort = dict(SHORT_SWEEPS)
-    elif info.known and info.passes is None and options.get("memory") is None and options.get("method") is None:
+        return SHORT_SWEEPS | options
+    if info.known and info.passes is None and options.get("memory") is None and options.get("method") is None:
         # The default for gaps would solve a compressed copy first, which takes three times as long.
-        return SHORT_SWEEPS | options | {"method": ALS(), "starts": 1, "init": init}
-    return effort | options | _same_loss(first) | {"starts": 1, "init": init}
+        return SHORT_SWEEPS | options | {"method": ALS()}
+    return SHORT | options
 
 
 def _same_loss(model: Model) -> dict[str, Any]:

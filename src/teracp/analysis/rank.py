@@ -13,12 +13,15 @@ from ..core import checks
 from ..core.foreign import as_tensor
 from ..core.model import Model
 from ..engines.gpu.card import home
+from ..machine.threads import Threads
 from .consistency import core_consistency
 from .ensemble import Ensemble, StartScore, converged, start_scores
 from .rank_trial import Trial
-from .rank_verdict import RankScore, recommend
+from .rank_verdict import EXACT, RankScore, recommend
 from .validation import CONSTANT, Validation
 from .yardstick import error_of
+
+FAR_CLOSER = 0.7  # of the leader's error on all the cells. Spare components seldom halve the squares
 
 
 @dataclass(repr=False)
@@ -76,33 +79,57 @@ def compare_ranks(
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # too high a rank is expected to stall
         ensembles = {rank: Ensemble(functools.partial(cp, X, rank), starts, seed, options) for rank in ranks}
         trial = Trial(data, axes, {rank: ensembles[rank].models[0] for rank in ranks}, cp, seed, options)
-        validation = Validation(ranks, trial.score, trial.least_gain)
+        validation, drowned = _validate(trial, {rank: error_of(ensembles[rank].models[0]) for rank in ranks})
         lower = dict(zip(ranks, [CONSTANT, *ranks]))
         scores: dict[int, RankScore] = {}
         changed = ranks
         while changed:  # a fit that is finished may change the answer
             scores |= {rank: _score(X, ensembles[rank], validation, lower[rank]) for rank in changed}
-            best, reason = recommend(list(scores.values()), validation.leader(), trial.link_places)
+            best, reason = recommend(list(scores.values()), validation.leader(), trial.link_places, drowned)
             changed = [rank for rank in _worth_finishing(scores, best, validation) if ensembles[rank].finish()]
     fits = {rank: ensemble.models for rank, ensemble in ensembles.items()}
     return RankSelection(list(scores.values()), {rank: fits[rank][0] for rank in ranks}, best, reason, fits)
 
 
+def _validate(trial: Trial, errors: dict[int, float]) -> tuple[Validation, bool]:
+    """With it, whether the noise of hiding cells as zeros may have drowned a weak component."""
+    validation = Validation(list(errors), trial.score, trial.least_gain)
+    leader = validation.leader()
+    drowned = trial.hides_as_zeros and leader in errors and EXACT < min(errors.values()) < FAR_CLOSER * errors[leader]
+    if drowned and trial.can_write_out():
+        trial.write_out()
+        return Validation(list(errors), trial.score, trial.least_gain), False
+    return validation, drowned
+
+
 def _worth_finishing(scores: dict[int, RankScore], best: int | None, validation: Validation) -> list[int]:
-    """Without an answer, the user may take any rank that predicts something."""
-    if best is not None:
-        return [best]
-    return [rank for rank, score in scores.items() if rank <= validation.leader() and not score.converged]
+    """The answer, and the fits that stopped short where that shows.
+
+    Those are worse than a lower rank's, or might have been exact too. Without an answer, the user may take any rank
+    that predicts something.
+    """
+    if best is None:
+        highest = validation.leader()
+    else:
+        highest = best if scores[best].error < EXACT else 0
+    worth, least = [], math.inf
+    for rank, score in scores.items():
+        if rank == best or (not score.converged and (rank <= highest or score.error > max(least, EXACT))):
+            worth.append(rank)
+        least = min(least, score.error)
+    return worth
 
 
 def _score(X: Any, ensemble: Ensemble, validation: Validation, lower: int) -> RankScore:
     model = ensemble.models[0]
+    with Threads(1):  # its many small products would leave BLAS's threads waiting on each other
+        consistency = core_consistency(model, X) if model.info.link == "identity" else math.nan
     return RankScore(
         rank=model.rank,
         error=error_of(model),
         held_out=validation.error(model.rank),
         agreement=ensemble.agreement,
-        consistency=core_consistency(model, X) if model.info.link == "identity" else math.nan,
+        consistency=consistency,
         gain=validation.gain(model.rank, lower).z,
         splits=validation.splits(model.rank),
         converged=converged(model),

@@ -46,12 +46,15 @@ def _draw_errors(panel: Any, ranks: list[int], scores: Any) -> None:
     errors, held_out = np.array([(score.error, score.held_out) for score in scores]).T
     panel.plot(ranks, errors, "o-", color=BLUE, ms=4, label="all cells")
     panel.plot(ranks, held_out, "o-", color=ORANGE, ms=4, label="held out")
-    panel.scatter([], [], 14, "0.45", label="other starts")
+    panel.scatter([], [], 14, "0.45", label="other starts (hollow: stopped short)")
     stalled = [not score.converged for score in scores]
     panel.plot(np.array(ranks)[stalled], errors[stalled], "o", color=BLUE, ms=4, markerfacecolor="white")
     panel.legend(frameon=False, fontsize=8)
     low, high = errors.min(), errors.max()
     if low > 0 and high > WIDE * low:
         panel.set_yscale("log")
+        panel.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < WIDE**3 * low else (1,)))
+        panel.yaxis.set_major_formatter("{x:g}")
+        panel.minorticks_off()
     elif np.nanmax(held_out, initial=0) > (ceiling := max(2 * high - low, 1.1 * np.nanmin(held_out, initial=np.inf))):
         panel.set_ylim(low - 0.05 * (ceiling - low), ceiling)

@@ -13,6 +13,7 @@ from ..core.axes import Axes
 from ..core.model import Model
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
+from ..machine import memory
 from . import link_ranking
 from .fold_fits import fit_checked, fit_cold
 from .folds import FOLDS, DenseFold, ListedFold
@@ -21,6 +22,7 @@ from .yardstick import Yardstick, is_least_squares
 #: In units of what one component gains by chance, which is its share of the unknowns.
 LEAST_GAIN, HARMLESS_LAG = 0.5, 2.0
 MOST_CHANCE = 0.02  # of the deviance, however few the cells
+MOST_WRITTEN, WRITTEN_BYTES = 1 << 24, 80  # cells of a sparse tensor that may be made dense, and the room for each
 
 
 class Trial:
@@ -37,8 +39,6 @@ class Trial:
     ) -> None:
         top = wholes[max(wholes)]
         self._yardstick = Yardstick(top, data, options.get("cell_weights"))
-        if isinstance(data, SparseTensor) and data.absent == "zero" and not self._yardstick.loss.zero_power:
-            data, axes = _written_out(data)
         self._data, self._axes, self._wholes, self._cp, self._seed = data, axes, wholes, cp, seed
         self._options = options | {"loss": self._yardstick.loss}
         if is_least_squares(top):  # a prior that only the higher ranks had would be taken for their own gain
@@ -47,6 +47,23 @@ class Trial:
         self.least_gain = LEAST_GAIN * self._chance
         #: By rank, after the first split, for very sparse counts.
         self.link_places: dict[int, np.ndarray] = {}
+        if self.hides_as_zeros and not self._yardstick.loss.zero_power:  # the fits have visited each zero too
+            self.write_out()
+
+    @property
+    def hides_as_zeros(self) -> bool:
+        """Whether held cells become zeros, which adds noise in proportion to the data."""
+        return isinstance(self._data, SparseTensor) and self._data.absent == "zero"
+
+    def can_write_out(self) -> bool:
+        cells = self._yardstick.cell_count
+        return cells <= MOST_WRITTEN and WRITTEN_BYTES * cells <= memory.budget(self._options.get("memory"))
+
+    def write_out(self) -> None:
+        """From now on, treat a sparse tensor as a dense one on the model's rows, so that cells can be truly hidden."""
+        cells, axes = rows_in_use(self._data)
+        self._data, self._axes = np.zeros(axes.kept, self._data.dtype), dataclasses.replace(axes, shape=axes.kept)
+        self._data[*cells.coords.T] = cells.values
 
     def _fold(self, split: int) -> DenseFold | ListedFold:
         if isinstance(self._data, SparseTensor):
@@ -58,7 +75,7 @@ class Trial:
         fold, seed = self._fold(split), self._seed + split
         training, options = fold.training(self._options)
         fit = functools.partial(self._cp, training)
-        if isinstance(fold, ListedFold) and training.absent == "zero":
+        if isinstance(fold, ListedFold) and self.hides_as_zeros:
             models = [fold.restored(model) for model in fit_cold(fit, ranks, seed, options)]
             if not split and self._is_sparse_counts():
                 self.link_places = link_ranking.link_places(dict(zip(ranks, models)), fold.coords, seed)
@@ -70,11 +87,3 @@ class Trial:
     def _is_sparse_counts(self) -> bool:
         few = self._data.nnz < link_ranking.SPARSE * self._yardstick.cell_count
         return few and self._data.values.min(initial=0) >= 0
-
-
-def _written_out(data: SparseTensor) -> tuple[np.ndarray, Axes]:
-    """On the model's rows, for a loss that must visit each zero. The fits have done the same."""
-    cells, axes = rows_in_use(data)
-    array = np.zeros(axes.kept, data.dtype)
-    array[*cells.coords.T] = cells.values
-    return array, dataclasses.replace(axes, shape=axes.kept)

@@ -39,11 +39,15 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def recommend(scores: Sequence[RankScore], leader: int, link_places: Mapping[int, np.ndarray]) -> Verdict:
+def recommend(
+    scores: Sequence[RankScore], leader: int, link_places: Mapping[int, np.ndarray], drowned: bool
+) -> Verdict:
     """``leader`` is the lowest rank that no higher one beats on held-out cells."""
     for score in scores:
         if score.error < EXACT and not score.held_out > PREDICTIVE:
             return Verdict(score.rank, "it fits exactly")
+    if drowned:
+        return Verdict(None, "higher ranks fit far more closely, by components too weak to check on held-out nonzeros")
     verdict = _by_deviance(scores, leader)
     # Without an answer, the leader is the highest rank, or the mean, for which the lowest rank stands.
     if higher_ranks_link_better(link_places, verdict.best or max(leader, scores[0].rank)):

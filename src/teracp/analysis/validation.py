@@ -17,6 +17,7 @@ SURE = 3.5  # standard errors, beyond which more splits would not change the ans
 DOUBT = 0.5  # standard errors by which a gain may so far have been too low
 TRIMMED = 4  # splits from which the best and the worst are left out: a fit may be poor, or explode on a held cell
 LEAST_SPLITS = 2  # for the leading rank and its neighbours
+MOST_WORK = 4  # times that of the first split, counted in components
 HOPELESS = 1e100  # stands for a deviance that is not finite
 
 
@@ -37,11 +38,13 @@ class Validation:
     def __init__(self, ranks: Sequence[int], score: Callable[[int, list[int]], np.ndarray], least_gain: float) -> None:
         self._ranks, self._least_gain = [REFERENCE, CONSTANT, *ranks], least_gain
         self._sums: dict[int, dict[int, np.ndarray]] = {rank: {} for rank in self._ranks}
-        wanted = list(ranks)
+        wanted, budget = list(ranks), MOST_WORK * sum(ranks)
         for split in range(FOLDS):
             for rank, sums in zip([REFERENCE, CONSTANT, *wanted], score(split, wanted), strict=True):
                 self._sums[rank][split] = np.nan_to_num(sums, nan=HOPELESS).clip(max=HOPELESS)
-            if not (wanted := self._in_doubt()):
+            budget -= sum(wanted)
+            wanted = self._in_doubt()
+            if not wanted or (budget <= 0 and split + 1 >= TRIMMED):
                 break
 
     def splits(self, rank: int) -> int:
