@@ -108,10 +108,11 @@ def _worth_finishing(scores: dict[int, RankScore], best: int | None, validation:
     Those are worse than a lower rank's, or might have been exact too. Without an answer, the user may take any rank
     that predicts something.
     """
+    highest = 0
     if best is None:
         highest = validation.leader()
-    else:
-        highest = best if scores[best].error < EXACT else 0
+    elif scores[best].error < EXACT:
+        highest = best
     worth, least = [], math.inf
     for rank, score in scores.items():
         if rank == best or (not score.converged and (rank <= highest or score.error > max(least, EXACT))):

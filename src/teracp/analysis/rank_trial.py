@@ -40,7 +40,7 @@ class Trial:
         top = wholes[max(wholes)]
         self._yardstick = Yardstick(top, data, options.get("cell_weights"))
         self._data, self._axes, self._wholes, self._cp, self._seed = data, axes, wholes, cp, seed
-        self._options = options | {"loss": self._yardstick.loss}
+        self._options: dict[str, Any] = options | {"loss": self._yardstick.loss}
         if is_least_squares(top):  # a prior that only the higher ranks had would be taken for their own gain
             self._options["prior"] = bool(top.info.prior)
         self._chance = min(sum(top.axes.kept) / self._yardstick.cell_count, MOST_CHANCE)
@@ -56,6 +56,8 @@ class Trial:
         return isinstance(self._data, SparseTensor) and self._data.absent == "zero"
 
     def can_write_out(self) -> bool:
+        if self._options.get("method") is not None:  # it may be for sparse or for complete data only
+            return False
         cells = self._yardstick.cell_count
         return cells <= MOST_WRITTEN and WRITTEN_BYTES * cells <= memory.budget(self._options.get("memory"))
 
