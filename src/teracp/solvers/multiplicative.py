@@ -21,8 +21,7 @@ from ..objectives.shrinkage import Pseudocounts
 from ..objectives.zeros import expected_squares
 from .driver import Solver, Step
 
-FIRST_MOMENTUM, MOST_MOMENTUM = 0.5, 0.95
-GROWTH, CUT = 0.15, 0.8  # of the way to the most after a gain; of the momentum after a loss
+GROWTH, CUT = 0.15, 0.8  # the momentum goes this share of the way to 1 after a gain, and keeps this after a loss
 
 
 def multiplicative(criterion: Criterion, cells: SortedCells, start: Factors, errors: bool = True) -> Solver:
@@ -32,7 +31,7 @@ def multiplicative(criterion: Criterion, cells: SortedCells, start: Factors, err
     engine = RatioEngine(cells, pull, start)
     del start
     engine.gather(free[0])
-    best, momentum, plain = math.inf, FIRST_MOMENTUM, True
+    best, momentum, plain = math.inf, 1.0, True
     while True:
         for mode in free:
             if mode != free[0]:
@@ -40,7 +39,7 @@ def multiplicative(criterion: Criterion, cells: SortedCells, start: Factors, err
             engine.step(mode, _gains(engine, mode, criterion, prior), prior.strength, 0 if plain else momentum)
         value, agreement = _measured(engine, criterion, prior)
         if value <= best or (plain and math.isfinite(value)):  # a plain step loses only by rounding
-            momentum += 0 if plain else GROWTH * (MOST_MOMENTUM - momentum)
+            momentum += 0 if plain else GROWTH * (1 - momentum)
             best, plain = value, False
             error = _error(engine, criterion, agreement) if errors else math.inf
             yield Step(engine.factors, error, criterion.relative(value))

@@ -15,6 +15,9 @@ from ...machine.lanes import divide, exponent, lane_sum, larger, mantissa, small
 from ...machine.simd import kernel, load, prefetch, splat, store
 
 RUN = 32  # rows that are summed in the working precision, before their total joins one in float64
+#: Momentum may carry an entry this many times as far as the plain step does, and by at most this factor. Unbounded,
+#: it spoilt a third of the sweeps on ICEWS14 and fb15k237. With a reach of 8 to 20 and a cap of 2 to 4, it spoils none.
+REACH, CAP = 12.0, 2.5
 
 
 @functools.cache
@@ -85,8 +88,9 @@ def gather_pulls(pull: Callable[..., Any], width: int, tiled: bool, gathers: int
 def step_rows(width: int) -> Callable[..., None]:
     """``earlier = (current * pulls + prior) * gains``, times about ``(current / earlier) ** momentum``.
 
-    No entry goes below ``prior * gains``, the least that a fixed point has. The new columns' sums are
-    added to ``sums``, and those of their binary logarithms to ``logs``.
+    Momentum acts only where it agrees with the plain step, and not on the ``growths`` of whole columns, whose
+    scale would drift from mode to mode. No entry goes below ``prior * gains``, the least that a fixed point has.
+    The new columns' sums are added to ``sums``, and those of their binary logarithms to ``logs``.
     """
 
     @kernel
@@ -95,6 +99,7 @@ def step_rows(width: int) -> Callable[..., None]:
         earlier: np.ndarray,
         pulls: np.ndarray,
         gains: np.ndarray,
+        growths: np.ndarray,
         prior: float,
         momentum: float,
         tiny: float,
@@ -103,17 +108,23 @@ def step_rows(width: int) -> Callable[..., None]:
     ) -> None:
         rows, stride = current.shape
         least, carry, small = splat(gains, prior, width), splat(gains, momentum, width), splat(gains, tiny, width)
+        one, reach, cap = splat(gains, 1, width), splat(gains, REACH, width), splat(gains, CAP, width)
         partial, products = np.empty((2, width), gains.dtype), np.ones(stride, gains.dtype)
         for first in range(0, rows, RUN):
             for tile in range(0, stride, width):
                 gain, product = load(gains, tile, width), load(products, tile, width)
+                growth = load(growths, tile, width)
                 total = powers = splat(gains, 0, width)
                 for row in range(first, min(first + RUN, rows)):
                     at = row * stride + tile
-                    now, before = load(current, at, width) + small, load(earlier, at, width) + small
+                    now, before = load(current, at, width) + small, load(earlier, at, width) * growth + small
                     low = smaller(now, before)
                     ratio = divide(low + carry * (now - low), low + carry * (before - low))
-                    new = larger(larger((now * load(pulls, at, width) + least) * ratio, least) * gain, small)
+                    plain = (now * load(pulls, at, width) + least) * gain
+                    low = smaller(plain, now)
+                    most = smaller(one + reach * divide(plain - low, low + small), cap)
+                    fewest = divide(one, smaller(one + reach * divide(now - low, low + small), cap))
+                    new = larger(plain * larger(smaller(ratio, most), fewest), least * gain + small)
                     store(earlier, at, new)
                     total += new
                     powers += exponent(product * new)

@@ -122,14 +122,14 @@ class RatioEngine:
     def step(self, mode: int, gains: np.ndarray, prior: float, momentum: float) -> None:
         """After ``gather``: move a mode to ``(factor * pulls + prior) * gains``, and on by ``momentum``."""
         current, earlier = self._rows(mode, self._bases), self._rows(mode, self._other_bases)
-        padded = np.zeros(self._format.stride, self._cells.dtype)
-        padded[: self._rank] = gains
+        padded, growths = np.zeros((2, self._format.stride), self._cells.dtype)
+        padded[: self._rank], growths[: self._rank] = gains, self.sums[mode] / self._other_sums[mode]
         kernel = kernels.step_rows(min(self._format.width, 64 // padded.itemsize))
         numbers = self._number(prior), self._number(momentum), self._tiny
 
         def run(rows: slice) -> np.ndarray:
             totals = np.zeros((2, len(padded)))
-            kernel(current[rows], earlier[rows], self._pulls[rows], padded, *numbers, totals[0], totals[1])
+            kernel(current[rows], earlier[rows], self._pulls[rows], padded, growths, *numbers, totals[0], totals[1])
             return totals[:, : self._rank]
 
         sums, logs = np.sum(self._cells.threads.map(run, spans(len(current), STEP_BYTES // padded.nbytes)), axis=0)
