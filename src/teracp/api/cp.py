@@ -49,7 +49,7 @@ def cp(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> CPModel:
-    """Fit a CP model: minimise a loss, by default |X - M|^2, over the known cells. M is a sum of ``rank`` outer products.
+    """Fit a CP model: a sum M of ``rank`` outer products that minimises a loss, by default |X - M|^2.
 
     Args:
         X: a SparseTensor, an array, or anything with ``shape`` and ``dtype`` that slices like one.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.axes import Axes, same_labels
+from ..core.axes import Axes, label_array, same_labels
 from ..core.tensor import SparseTensor
 from ..machine.arrays import plain
 
@@ -41,7 +41,7 @@ def _of_listed(given: Any, tensor: SparseTensor) -> np.ndarray:
     if isinstance(given, SparseTensor):
         labelled = [(a, b) for a, b in zip(given.labels, tensor.labels) if a is not None and b is not None]
         if not np.array_equal(given.coords, tensor.coords) or not all(same_labels(*pair) for pair in labelled):
-            raise ValueError("a SparseTensor of cell_weights must list the data's cells: absent='missing' keeps zeros")
+            raise ValueError("cell_weights must list the same cells as the data: zeros stay listed if absent='missing'")
         given = given.values
     weights = _numbers(given)
     if weights.shape != (tensor.nnz,):
@@ -67,7 +67,7 @@ def _by_name(given: Any, axes: Axes) -> Any:
     if foreign := [dim for dim in given.dims if dim not in names]:
         raise ValueError(f"cell_weights has the mode {foreign[0]!r}, which the data lacks")
     for name, labels in zip(names, axes.labels):
-        if name in given.dims and name in given.coords and labels is not None:
-            if not same_labels(Axes.of((given.sizes[name],), None, [given[name].values]).row_labels(0), labels):
-                raise ValueError(f"cell_weights and the data have different labels in {name}: align them first")
+        labelled = name in given.dims and name in given.coords
+        if labelled and labels is not None and not same_labels(label_array(given[name].values), labels):
+            raise ValueError(f"cell_weights and the data have different labels in {name}: align them first")
     return given.expand_dims([name for name in names if name not in given.dims]).transpose(*names).values

@@ -80,7 +80,7 @@ def _weights(data: Path, file: Path | None, column: str | None, reading: dict[st
     if "modes" in reading:
         if column is None:
             raise ValueError("name the column of the weights with --weight")
-        shared |= {"value": column, "aggregate": "mean"}
+        shared |= {"value": column, "aggregate": "mean", "absent": "missing"}
     elif column is not None:
         raise ValueError("--weight is for a table, which needs --modes")
     return launcher.read(file or data, shared, layout)
