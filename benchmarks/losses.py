@@ -28,7 +28,9 @@ def likelihood(weights, factors, X):
 
 def alto(arguments, file, inner, seed):
     """Seconds of set-up and of updates, and the likelihood that it prints, in which rates are raised to 1e-10."""
-    kept = arguments.alto_logs and Path(arguments.alto_logs, f"{Path(file).stem}-n{inner}-m{UPDATES // inner}-x{seed}.txt")
+    kept = arguments.alto_logs and Path(
+        arguments.alto_logs, f"{Path(file).stem}-n{inner}-m{UPDATES // inner}-x{seed}.txt"
+    )
     if kept and kept.exists():
         output = kept.read_text()
     elif arguments.alto:
@@ -155,7 +157,9 @@ def _pyttb_fit(X, rank, loss, iterations):
     handles = (lambda x, m: loss.value(x, m + shift), lambda x, m: loss.slope(x, m + shift))
     np.random.seed(0)  # noqa: NPY002
     objective = (*handles, 0.0 if loss.positive else -np.inf)
-    model = pyttb.gcp_opt(pyttb.tensor(np.asfortranarray(X)), rank, objective, LBFGSB(maxiter=iterations), printitn=0)[0]
+    model = pyttb.gcp_opt(pyttb.tensor(np.asfortranarray(X)), rank, objective, LBFGSB(maxiter=iterations), printitn=0)[
+        0
+    ]
     return model.weights, model.factor_matrices
 
 
@@ -205,7 +209,13 @@ def _links(name, train, test, ranks, filtered):
         teracp.cp(X, rank, loss="poisson", max_iter=1)
         seconds, model = timed(lambda rank=rank: teracp.cp(X, rank, loss="poisson"))
         rows = model.weights * np.prod([f[test[:, mode]] for mode, f in enumerate(model.factors) if mode != 2], axis=0)
-        row(name, rank, seconds, _hits(rows @ model.factors[2].T, test, known), _hits(popularity[test[:, 1]], test, known))
+        row(
+            name,
+            rank,
+            seconds,
+            _hits(rows @ model.factors[2].T, test, known),
+            _hits(popularity[test[:, 1]], test, known),
+        )
 
 
 def links(arguments):
@@ -218,7 +228,9 @@ def links(arguments):
         triples = np.random.default_rng(0).permutation(triples)
         _links("fb15k237, 5,000 held out, filtered", triples[5000:], triples[:5000], (64, 128, 256), filtered=True)
     if arguments.icews14:
-        train, test = (np.loadtxt(Path(arguments.icews14, f"{part}.txt"), int) // [1, 1, 1, 7] for part in ("train", "test"))
+        train, test = (
+            np.loadtxt(Path(arguments.icews14, f"{part}.txt"), int) // [1, 1, 1, 7] for part in ("train", "test")
+        )
         _links("ICEWS14 by week, raw", train, test, (20,), filtered=False)
 
 

@@ -14,10 +14,16 @@ from .core.scatter import mask_scatter
 from .core.tensor import SparseTensor
 from .engines.distributed.partition import Partition, partition
 from .io.load import load, save
+from .objectives.constraints.l1 import L1
+from .objectives.constraints.orthogonal import Orthogonal
+from .objectives.constraints.simplex import Simplex
+from .objectives.constraints.smooth import Smooth
+from .objectives.constraints.unimodal import Unimodal
 from .strategies.methods import ALS, GaussNewton, Paracomp, Streamed
 
 __all__ = [
     "ALS",
+    "L1",
     "CPModel",
     "ConvergenceWarning",
     "DegeneracyWarning",
@@ -25,10 +31,14 @@ __all__ = [
     "GaussNewton",
     "Interrupted",
     "LabelledArray",
+    "Orthogonal",
     "Paracomp",
     "Partition",
+    "Simplex",
+    "Smooth",
     "SparseTensor",
     "Streamed",
+    "Unimodal",
     "cp",
     "gallery",
     "load",

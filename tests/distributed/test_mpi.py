@@ -38,6 +38,12 @@ def test_ranks_give_the_serial_result(ranks, tmp_path):
 
 
 @needs_mpi
+def test_ranks_give_the_serial_constrained_fit():
+    done = mpiexec(3, "-m", "mpi4py", Path(__file__).parent / "shapes_on_ranks.py")
+    assert (done.returncode, done.stdout) == (0, "all cases agree\n"), done.stderr
+
+
+@needs_mpi
 def test_ranks_with_a_cuda_card_each_give_the_serial_result(cupy, tmp_path):
     done = mpiexec(3, "-m", "mpi4py", Path(__file__).parent / "on_ranks.py", tmp_path, "cuda")
     assert (done.returncode, done.stdout) == (0, "all cases agree\n"), done.stderr

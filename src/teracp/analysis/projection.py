@@ -16,9 +16,9 @@ from ..core.prior import Prior
 from ..core.source import Box, Source
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
-from ..objectives.constraints import named
 from ..objectives.losses.base import TINY
 from ..objectives.shrinkage import Anchors, Pseudocounts, Shrinkage
+from . import new_rows
 from .deviance import loss_of, slice_deviances
 
 
@@ -53,7 +53,7 @@ def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) 
         fixed=[other for other in range(order) if other != place],
         nonneg=mode in info.nonneg,
         ridge=info.ridge,
-        constraints={place: named.for_new_rows(info.constraints, mode)},
+        constraints={place: new_rows.constraints(model, mode, multipliers)},
         max_iter=200,
         **options,
     )
@@ -78,8 +78,7 @@ def _as_fitted(model: Model, mode: int) -> np.ndarray:
 
     Under a ridge the fit spread each weight evenly over its free modes, so new rows must be judged that way.
     """
-    order, info = len(model.shape), model.info
-    sharing = [other for other in range(order) if other == mode or (info.ridge and other not in info.fixed)]
+    order, sharing = len(model.shape), new_rows.sharing(model, mode)
     multipliers = np.ones((order, model.rank))
     multipliers[sharing] = model.weights.astype(np.float64) ** (1 / len(sharing))
     return multipliers

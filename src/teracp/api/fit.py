@@ -24,9 +24,10 @@ from ..machine.checksum import checksum
 from ..machine.monitor import Monitor
 from ..machine.progress import Progress
 from ..machine.threads import Threads
-from ..strategies import routes
+from ..strategies import routes, tuning
 from ..strategies.listed import Listed
 from ..strategies.request import Request
+from . import constrained
 from . import weights as cell_weights
 from .options import Options, request_of
 from .result import model_of
@@ -57,7 +58,7 @@ def together(comm: Any) -> contextlib.AbstractContextManager[Layout]:
 
 def fit(X: Any, rank: int, options: Options) -> Fitted:
     with _job(X, rank, options) as (data, axes, request, resources):
-        outcome = routes.solve(data, request, resources)
+        outcome, request = tuning.solve(data, request, resources)
         model = None if resources.layout.rank else model_of(outcome, data, axes, request, resources, options.init)
     return Fitted(model, outcome.stop_reason == "interrupted")
 
@@ -101,6 +102,7 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
             cores if options.threads is None else checks.whole(options.threads, "threads", 1, MOST_THREADS)
         )
         card = stack.enter_context(opened(options.device, tensor, options.memory, layout))
+        request = constrained.checked(request, axes, options.init, card is not None)
         del tensor
         with threads, monitor.watching():
             yield _Job(data, axes, request, Resources(budget, threads, monitor, layout, card, 0 if card else held))

@@ -16,6 +16,7 @@ from ..strategies.listed import Listed
 from ..strategies.outcome import Outcome
 from ..strategies.request import Request
 from ..strategies.routes import Data
+from . import constrained
 
 
 class ConvergenceWarning(UserWarning):
@@ -31,10 +32,12 @@ def model_of(outcome: Outcome, data: Data, axes: Axes, request: Request, resourc
     fixed = {mode: factor.copy() for mode, factor in enumerate(request.given or ()) if mode in objective.fixed}
     unknown = _unknown_rows(outcome, request, init)
     for mode, rows in enumerate(unknown):
-        outcome.factors[mode][rows] = 0
+        if mode not in objective.coupled:  # where zeros could break the constraint
+            outcome.factors[mode][rows] = 0
         if outcome.prior:
             outcome.prior.variances[mode][rows] = 0
     found = canonical(outcome.factors, survey.scale, data.dtype, fixed, objective.keep_sign, objective.keep_scale)
+    found = constrained.finished(found, outcome, objective)
     prior = outcome.prior and outcome.prior.rescaled(found.multipliers, found.order)
     prior = prior and prior._replace(noise=prior.noise * survey.scale)
     norm = math.sqrt(survey.norm2) * survey.scale
@@ -64,6 +67,8 @@ def model_of(outcome: Outcome, data: Data, axes: Axes, request: Request, resourc
         unknown=[rows.tolist() for rows in unknown] if any(map(len, unknown)) else [],
         **(wording | measures | outcome.details),
     )
+    if objective.shaped:
+        info.objective = constrained.reached(found, outcome, objective)
     model = Model(found.weights, found.factors, axes, info, prior, None if loss.name in built_in() else loss)
     info.warnings = [text for text, _ in concerns(model, request.tol)]
     return model
@@ -77,7 +82,7 @@ def _unknown_rows(outcome: Outcome, request: Request, init: Any) -> list[np.ndar
         if mode in objective.fixed:
             unknown.append(np.flatnonzero(~factor.any(axis=1) if inherits else []))
         else:
-            bridged = mode in objective.coupled
+            bridged = mode in objective.bridged
             unknown.append(np.flatnonzero(coverage.counts[mode] == 0 if coverage and not bridged else []))
     return unknown
 

@@ -102,7 +102,8 @@ def solve(problem: DenseProblem, request: Request, resources: Resources) -> Outc
         return direct.solve(search, "auto", sparse=False)
     sizes = core_shape(problem.shape, request.rank)
     fits = working_bytes(problem.shape, problem.dtype.itemsize, sizes) <= resources.room
-    if not fits or not policy.compresses(problem.entries, math.prod(sizes)):
+    pays = policy.compresses(problem.entries, math.prod(sizes)) and not policy.races_on_data(request, problem.entries)
+    if not fits or not pays:
         with phase("solve"):
             race = _race(search, problem)
             best = best_of(race)

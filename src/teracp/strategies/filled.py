@@ -47,7 +47,7 @@ def solve(problem: GapsProblem, request: Request, resources: Resources) -> Outco
 def in_problem_units(problem: Problem, request: Request) -> Factors:
     """The given model, for data that was divided by its scale."""
     factors = [factor.astype(np.float64) for factor in request.given or ()]
-    factors[request.objective.scalable[0]] /= problem.scale
+    factors[request.objective.carrier] /= problem.scale
     return request.objective.feasible(factors)
 
 

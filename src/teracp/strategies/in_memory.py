@@ -95,6 +95,7 @@ def _sized(source: Source, request: Request, resources: Resources, found: Survey
     )
     scratch = 2 * min(whole, arrays.CARD_BYTES) if resources.card else _scratch(source, rank, resources.threads)
     need = copy + scratch + solving.working_bytes(shape, request, newton)
+    need += request.objective.coupling_bytes(source.shape, rank, coverage is not None and not fills)
     need += residual_bytes(shape, size, rank, resources.threads.count, fills)
     if fills:
         need += 3 * whole // shape[-1] * core_shape(shape, rank)[-1]

@@ -135,6 +135,7 @@ def plan(data: Listed, request: Request, resources: Resources) -> ListedPlan:
     newton = isinstance(method, GaussNewton)
     # An engine's plan counts the factors that ALS holds.
     reserved = solving.working_bytes(cells.shape, request, newton, None if newton else 0)
+    reserved += request.objective.coupling_bytes(shape, rank, coverage is not None)
     reserved += cells.values.nbytes if scale != 1 else 0
     if coverage is None:
         values, pattern = plan_engine(cells, rank, dtype, scheme, order, resources, reserved), None

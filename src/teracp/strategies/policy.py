@@ -201,8 +201,15 @@ def compresses(entries: int, core_entries: int) -> bool:
     return WORTH_COMPRESSING * core_entries <= entries
 
 
+def races_on_data(request: Request, entries: int) -> bool:
+    """A noisy core ranks the starts of shaped factors badly, and saves little where sweeps are cheap anyway."""
+    return bool(request.objective.shaped) and entries * request.rank <= CHEAP_SWEEP / 4
+
+
 def fills_gaps(request: Request, coverage: Coverage) -> bool:
     """If not, each row's own equations serve throughout. With one free mode they are solved at once."""
+    if request.objective.shaped:  # in fluorescence spectra, guessed gaps led to congruences of 0.8, not 1.0
+        return False
     known_enough = coverage.share >= (THIN_SHARE if request.objective.prior else FEW_CELLS)
     return request.method is None and known_enough and len(request.objective.free) > 1
 

@@ -217,6 +217,8 @@ class _Fit:
         return exact or self._layout.agree(slope.error2 < share * least_loss(factors))
 
     def _is_thin(self) -> bool:
+        if self._request.objective.couples_empty_rows(self.problem.coverage):
+            return True
         return bool(self._request.objective.prior) or policy.is_thin(self.problem.coverage, self._request.rank)
 
     def _damped(self) -> Solver:
