@@ -134,11 +134,12 @@ def _new_noise(model: Model, data: Any, axes: Axes, rng: np.random.Generator) ->
         raise ValueError(f"new noise would fill every cell of sparse data: {RESAMPLE}")
     weights = model.weights.astype(np.float64)
     if sparse:
-        values, entries = data.values, evaluate(model.factors, data.coords, weights)
+        values, expected = data.values, model.expected_at(evaluate(model.factors, data.coords, weights), data.coords)
     else:
         known = ~np.isnan(data)
-        values, entries = data[known], reconstruct([model.factors[0] * weights, *model.factors[1:]])[known]
-    draw = _drawing(model, values, model.expected(entries), rng)
+        entries = reconstruct([model.factors[0] * weights, *model.factors[1:]])
+        values, expected = data[known], model.expected_at(entries, (slice(None),) * data.ndim)[known]
+    draw = _drawing(model, values, expected, rng)
     while True:
         if sparse:
             yield SparseTensor.from_sorted(data.coords, draw().astype(data.dtype), axes, "missing"), model.factors
@@ -165,6 +166,8 @@ def _shrinkage(model: Model, known: int) -> float:
     """How much larger the noise is than the residuals, from which the fit has taken a share."""
     lengths = [length for mode, length in enumerate(model.axes.kept) if mode not in model.info.fixed]
     parameters = model.rank * (sum(lengths) - len(lengths) + 1)
+    if model.preprocessing:
+        parameters += sum(int(np.isfinite(means).sum()) for means in model.preprocessing.means.values())
     if 2 * parameters > known:
         raise ValueError(
             f"{parameters:,} parameters for {known:,} known cells leave residuals that say little of the noise: "

@@ -17,6 +17,7 @@ from ..engines.dense.compress import project
 from ..engines.dense.engine import Stored
 from ..engines.dense.products import Products
 from ..machine.threads import spans
+from .as_fitted import as_fitted
 from .deviance import loss_of
 from .misfit import blocks
 
@@ -31,6 +32,7 @@ def core_consistency(model: Model, X: Any) -> float:
     The core is the identity plus the residual's own core, where the residual is the data less the expected
     values. NaN where it would be too large.
     """
+    model, X, _ = as_fitted(model, X)
     lined_up = aligned(model, X)
     fitted, model, data = model, lined_up.model, lined_up.data
     if isinstance(data, SparseTensor) and data.absent == "zero" and not _zeros_are_linear(fitted):

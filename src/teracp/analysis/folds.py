@@ -72,10 +72,11 @@ class DenseFold:
                 np.moveaxis(held, mode, 0)[~rows[box[mode]]] = False
             places = np.flatnonzero(held)
             values, shares, groups = block.take(places), weights[box].take(places), lots.take(places) // FOLDS
+            coords = np.argwhere(held) + [part.start for part in box] if models[0].preprocessing else None
             for total, model in zip(sums, models):
                 first, *others = (factor[part].astype(np.float64) for factor, part in zip(model.factors, box))
                 entries = reconstruct([first * model.weights, *others]).take(places)
-                total += np.bincount(groups, shares * self._yardstick.cells(values, entries), GROUPS)
+                total += np.bincount(groups, shares * self._yardstick.cells(model, values, entries, coords), GROUPS)
         return sums
 
 
@@ -120,7 +121,7 @@ class ListedFold:
         sums = np.zeros((len(models), GROUPS))
         for total, model in zip(sums, models):
             entries = evaluate(model.factors, coords, model.weights.astype(np.float64))
-            total += np.bincount(groups, shares[known] * self._yardstick.cells(values, entries), GROUPS)
+            total += np.bincount(groups, shares[known] * self._yardstick.cells(model, values, entries, coords), GROUPS)
             if self._absent == "zero":
                 total += self._yardstick.unlisted(model, self._cells.coords) / (FOLDS * GROUPS)
         return sums

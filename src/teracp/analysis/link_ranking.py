@@ -28,7 +28,8 @@ def link_places(models: Mapping[int, Model], held: np.ndarray, seed: int) -> dic
     lineups[np.arange(len(cells)), 1:, modes] = rng.integers(shape[modes, None], size=(len(cells), RIVALS))
     places = {}
     for rank, model in models.items():
-        entries = evaluate(model.factors, lineups.reshape(-1, len(shape)), model.weights).reshape(-1, 1 + RIVALS)
+        factors = model.preprocessing.unscaled(model.factors) if model.preprocessing else model.factors
+        entries = evaluate(factors, lineups.reshape(-1, len(shape)), model.weights).reshape(-1, 1 + RIVALS)
         places[rank] = 1 / (entries >= entries[:, :1]).sum(axis=1)
     return places
 

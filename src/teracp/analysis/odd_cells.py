@@ -36,6 +36,9 @@ def odd_cells(slices: Placed, count: int) -> pd.DataFrame:
         coords, numbers = coords[kept], numbers[kept]
     cells = (found.events if found.counts else found.known).sum()
     numbers[:, 2] = np.sqrt(numbers[:, 2] * cells / (found.deviance.sum() or 1))
+    if slices.preprocessing:
+        for column in numbers.T[:2]:
+            slices.preprocessing.undo(column, coords)
     index = pd.MultiIndex.from_arrays([row_index(model, mode, rows) for mode, rows in enumerate(coords.T)])
     return pd.DataFrame(numbers, index, ["value", "expected", "score"])
 

@@ -13,8 +13,10 @@ from ..core.alignment import Aligned, aligned, mode_order, row_map
 from ..core.axes import Axes
 from ..core.foreign import as_tensor
 from ..core.model import Model
+from ..core.preprocessing import Preprocessing
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
+from .as_fitted import as_fitted
 from .misfit import Misfit, misfit
 
 Transform = Callable[[Any, int], np.ndarray]
@@ -30,6 +32,7 @@ class Placed(NamedTuple):
     place: int  #: the mode of the slices
     fitted: bool  #: whether this is the data that was fitted, with the model's own rows
     found: Misfit
+    preprocessing: Preprocessing | None = None  #: what has been taken out of ``data``
 
 
 def placed(model: Model, X: Any, mode: int, transform: Transform) -> Placed:
@@ -38,6 +41,11 @@ def placed(model: Model, X: Any, mode: int, transform: Transform) -> Placed:
         raise ValueError("a model does not keep its cell_weights, so its slices and cells cannot be scored")
     if not isinstance(X, SparseTensor) and np.ndim(X) == len(model.shape) - 1:
         X = X.expand_dims(model.axes.name(mode), mode) if hasattr(X, "dims") else np.expand_dims(X, mode)
+    bare, data, preprocessing = as_fitted(model, X, mode)
+    return _placed(bare, data, mode, lambda: transform(X, mode))._replace(preprocessing=preprocessing)
+
+
+def _placed(model: Model, X: Any, mode: int, new_rows: Callable[[], np.ndarray]) -> Placed:
     data, axes = as_tensor(X)
     axes = rows_in_use(data)[1] if isinstance(data, SparseTensor) else axes
     theirs = mode_order(model.axes, axes)[mode]
@@ -53,7 +61,7 @@ def placed(model: Model, X: Any, mode: int, transform: Transform) -> Placed:
             error, math.sqrt(own_deviance(model)), rel_tol=SAME_ERROR, abs_tol=rounding * first_error(model)
         ):
             return slices
-    return _with_rows(lined_up, mode, transform(X, mode), axes.row_labels(theirs), False)
+    return _with_rows(lined_up, mode, new_rows(), axes.row_labels(theirs), False)
 
 
 def _with_rows(lined_up: Aligned, mode: int, rows: np.ndarray, labels: np.ndarray, fitted: bool) -> Placed:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..engines.sparse.cells import rows_in_use
 from ..machine import memory
 from . import link_ranking
 from .fold_fits import fit_checked, fit_cold
+from .fold_means import recentred
 from .folds import FOLDS, DenseFold, ListedFold
 from .yardstick import Yardstick, is_least_squares
 
@@ -76,7 +76,10 @@ class Trial:
         """Deviances by group of held cells, with a row for each baseline and then each rank."""
         fold, seed = self._fold(split), self._seed + split
         training, options = fold.training(self._options)
-        fit = functools.partial(self._cp, training)
+
+        def fit(rank: int, **settings: Any) -> Model:
+            return recentred(self._cp(training, rank, **settings), training)
+
         if isinstance(fold, ListedFold) and self.hides_as_zeros:
             models = [fold.restored(model) for model in fit_cold(fit, ranks, seed, options)]
             if not split and self._is_sparse_counts():
@@ -84,7 +87,8 @@ class Trial:
         else:
             probe = self._fold(split + 1).deviances
             models = fit_checked(fit, ranks, seed, options, self._wholes, probe, HARMLESS_LAG * self._chance)
-        return fold.deviances([*self._yardstick.baselines, *models])
+        baselines = [recentred(model, training) for model in self._yardstick.baselines(models[0])]
+        return fold.deviances([*baselines, *models])
 
     def _is_sparse_counts(self) -> bool:
         few = self._data.nnz < link_ranking.SPARSE * self._yardstick.cell_count

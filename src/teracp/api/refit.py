@@ -6,6 +6,7 @@ from typing import Any
 
 from ..analysis.deviance import loss_of
 from ..core.model import Model
+from ..core.preprocessing import Preprocessing
 from ..objectives.constraints import named
 
 ONE_FIT_ONLY = ("checkpoint", "comm", "partition")
@@ -13,8 +14,10 @@ ONE_FIT_ONLY = ("checkpoint", "comm", "partition")
 
 def own_options(model: Model) -> dict[str, Any]:
     """Those that say what is minimised. Modes are numbers, so the data must have the model's order of them."""
-    info = model.info
+    info, preprocessing = model.info, model.preprocessing or Preprocessing()
     return {
+        "center": list(preprocessing.means),
+        "scale": list(preprocessing.scales),
         "nonneg": info.nonneg,
         "ridge": info.ridge,
         "fixed": info.fixed,

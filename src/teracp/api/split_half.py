@@ -16,6 +16,7 @@ from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
 from . import weights as cell_weights
 from .cp import cp
+from .preprocess import check_start
 from .refit import own_options, refuse_one_fit_options
 
 
@@ -25,7 +26,7 @@ def split_half(
     """Fit two halves of the slices along ``mode``, each from scratch, and compare their other modes.
 
     Args:
-        rank: the number of components, or a model, whose rank, loss and constraints are then used.
+        rank: the number of components, or a model, whose rank, loss, constraints and preprocessing are then used.
         split: "random", "alternate" for every other slice, or "blocks" for the first half against the second.
         options: for ``cp``.
     """
@@ -39,6 +40,7 @@ def split_half(
         options = _on_modes(rank, axes) | options
         rank = rank.rank
     components = rank
+    check_start(options.get("init"), options.get("center"), options.get("scale"), axes)
 
     def fit(half: Any, mode: int, rows: np.ndarray) -> Model:
         own = dict(options)
@@ -54,7 +56,7 @@ def split_half(
 def _on_modes(model: Model, axes: Axes) -> dict[str, Any]:
     """A model's options, for data that may have its modes in another order. Only fixed modes keep their factors."""
     places, options = mode_order(model.axes, axes), own_options(model)
-    for name in ("nonneg", "fixed"):
+    for name in ("nonneg", "fixed", "center", "scale"):
         options[name] = [places[mode] for mode in options[name]]
     options["constraints"] = {places[mode]: some for mode, some in options["constraints"].items()}
     if options["fixed"]:
