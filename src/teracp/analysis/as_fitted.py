@@ -44,7 +44,7 @@ def as_fitted(model: Model, X: Any, free: int | None = None) -> AsFitted:
     lined_up, bare = aligned(model, X, free), dataclasses.replace(model, preprocessing=None)
     shared = own if free is None else own.shared_along(free)
     center = [lined_up.modes[mode] for mode in own.means if mode not in shared.means]
-    scale = [lined_up.modes[mode] for mode in own.scales if mode not in shared.scales]
+    scale = {lined_up.modes[mode]: own.sizes.get(mode, 1.0) for mode in own.scales if mode not in shared.scales}
     shared = shared.arranged(lined_up.modes, lined_up.rows)
     if not isinstance(lined_up.data, SparseTensor):
         source, axes = Source(lined_up.data), as_tensor(X)[1]
@@ -70,10 +70,14 @@ def tally_of(source: Source) -> DenseTally:
     return DenseTally(source, Resources(memory.budget(None), SERIAL, Monitor(Progress(False))))
 
 
-def _completed(shared: Preprocessing, tally: Tally, axes: Axes, center: list[int], scale: list[int]) -> Preprocessing:
-    needed = standardise.working_bytes(tally.shape, center, scale)
+def _completed(
+    shared: Preprocessing, tally: Tally, axes: Axes, center: list[int], scale: dict[int, float]
+) -> Preprocessing:
+    """``scale`` has the root mean square that a mode's slices are to get."""
+    needed = standardise.working_bytes(tally.shape, center, list(scale))
     memory.require(needed, memory.budget(None), "finding the new slices' means and scales")
-    return standardise.measure(tally, axes, center, scale, shared)
+    found = standardise.measure(tally, axes, center, list(scale), shared)
+    return Preprocessing(found.means, found.scales | {mode: found.scales[mode] / size for mode, size in scale.items()})
 
 
 def _labelled_cells(model: Model, X: Any, lined_up: SparseTensor, free: int | None) -> tuple[np.ndarray, Axes]:

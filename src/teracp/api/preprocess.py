@@ -99,7 +99,9 @@ def check_start(init: Any, center: Any, scale: Any, axes: Axes) -> None:
     if not isinstance(init, Model) or init.preprocessing is None:
         return
     places, own = mode_order(init.axes, axes), init.preprocessing
-    if _steps(center, scale, axes) != tuple(sorted(places[mode] for mode in modes) for modes in (own.means, own.scales)):
+    if _steps(center, scale, axes) != tuple(
+        sorted(places[mode] for mode in modes) for modes in (own.means, own.scales)
+    ):
         raise ValueError(
             f"init is a model of data that was {own.describe(init.axes)}: give the same center and scale, "
             "or give (weights, factors) to start from those as they are"

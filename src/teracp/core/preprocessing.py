@@ -26,6 +26,8 @@ class Preprocessing:
     means: dict[int, np.ndarray] = field(default_factory=dict)
     #: By the mode that was scaled within. They have length 1 in every other.
     scales: dict[int, np.ndarray] = field(default_factory=dict)
+    #: Where several modes were scaled: the root mean square that each one's slices were given.
+    sizes: dict[int, float] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:

@@ -5,7 +5,6 @@ In that order both stay true: a fiber lies inside one slice of any other mode, s
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -35,7 +34,9 @@ def measure(
     means, step = _means(tally, center, given.means)
     doubts = [max(ROUNDING, float(np.finfo(tally.dtype).eps)) * abs(means[mode]) for mode in center if scale]
     doubts += [STEPS_LEFT * abs(step)] if scale and step is not None else []
-    return Preprocessing(means, _scales(tally, axes, scale, Preprocessing(means, given.scales), doubts))
+    scales, flat = _scales(tally, scale, Preprocessing(means, given.scales), doubts)
+    found = Preprocessing(means, scales)
+    return _balanced(tally, axes, found, flat) if len(scale) > 1 else found
 
 
 def _means(
@@ -65,38 +66,44 @@ def _averaged(tallied: Tallied) -> Tallied:
 
 
 def _scales(
-    tally: Tally, axes: Axes, modes: Sequence[int], given: Preprocessing, doubts: list[np.ndarray]
-) -> dict[int, np.ndarray]:
-    """Several modes disturb each other, so they take turns until none changes."""
+    tally: Tally, modes: Sequence[int], given: Preprocessing, doubts: list[np.ndarray]
+) -> tuple[dict[int, np.ndarray], dict[int, np.ndarray]]:
+    """With them, which slices are flat: no larger than the means' error, so that there is nothing to scale."""
     scales, flat = dict(given.scales), dict[int, np.ndarray]()
     for mode in modes:
-        sizes = _sizes(tally, mode, Preprocessing(given.means, scales))
+        sizes = _sizes(tally, mode, Preprocessing(given.means, scales))[0]
         doubt = _by_slice(doubts, mode, sizes.shape) / math.prod(float(np.median(other)) for other in scales.values())
         flat[mode] = ~(sizes > doubt)
         typical = 1.0 if flat[mode].all() else np.median(sizes[~flat[mode]])
         # What rounding leaves of a constant slice must stay small beside the other slices.
         scales[mode] = np.where(flat[mode], np.maximum(typical, STEPS_LEFT * doubt), sizes)
-    if len(modes) < 2:
-        return scales
-    calm = 0
-    for mode in itertools.islice(itertools.cycle(modes), MOST_ROUNDS * len(modes)):
-        sizes = np.where(flat[mode], np.nan, _sizes(tally, mode, Preprocessing(given.means, scales)))
-        if flat[mode].all():
-            return scales
-        # Empty slices lower every size in the other modes, so sizes can be made equal there but not 1.
-        changes = np.nan_to_num(sizes / np.nanmedian(sizes), nan=1.0)
+    return scales, flat
+
+
+def _balanced(tally: Tally, axes: Axes, first: Preprocessing, flat: dict[int, np.ndarray]) -> Preprocessing:
+    """Scaling one mode disturbs another, so they take turns until none changes.
+
+    A flat slice lowers every size in the other modes. Each mode's sizes can then be made equal, but not all to 1.
+    """
+    if any(slices.all() for slices in flat.values()):
+        return first
+    modes, scales, targets, calm = list(flat), dict(first.scales), {}, 0
+    for mode in modes * MOST_ROUNDS:
+        sizes, counts = _sizes(tally, mode, Preprocessing(first.means, scales))
+        targets[mode] = math.sqrt(np.average(np.square(sizes), weights=counts * ~flat[mode]))
+        changes = np.where(flat[mode], 1.0, sizes / targets[mode])
         scales[mode] = scales[mode] * changes
         calm = calm + 1 if _peak(changes - 1) <= SETTLED else 0
-        if calm == len(modes) - 1:
-            return scales
+        if calm >= len(modes) - 1 and len(targets) == len(modes):
+            return Preprocessing(first.means, scales, targets)
     names = " and ".join(map(axes.name, modes))
     raise ValueError(f"scale finds no way to give the slices of {names} one size at once: scale within one mode")
 
 
-def _sizes(tally: Tally, mode: int, preprocessing: Preprocessing) -> np.ndarray:
+def _sizes(tally: Tally, mode: int, preprocessing: Preprocessing) -> Tallied:
     """Each slice's root mean square, or 0 if it has no known cell."""
     norms, counts = _finite(tally.norms(mode, preprocessing))
-    return norms / np.sqrt(np.maximum(counts, 1))
+    return norms / np.sqrt(np.maximum(counts, 1)), counts
 
 
 def _by_slice(tables: list[np.ndarray], mode: int, shape: tuple[int, ...]) -> np.ndarray:
