@@ -123,13 +123,13 @@ def test_constant_slices_and_empty_fibers():
 
 
 def test_an_unseen_label_takes_typical_means(fitted):
-    X, model = fitted
+    model = fitted[1]
     found = model.predict([("neuron3", "time4", "new"), ("neuron3", "time4", "trial9")], "typical")
     np.testing.assert_allclose(found, [model.to_dense()[3, 4].mean(), model.to_dense()[3, 4, 9]])
 
 
 def test_recommend_is_in_the_units_of_the_data(fitted):
-    X, model = fitted
+    model = fitted[1]
     dense = model.to_dense()
     for given, mode, scores in [
         ({"time": "time2", "trial": "trial1"}, "neuron", dense[:, 2, 1]),
@@ -312,7 +312,8 @@ def test_refusals(X, options, message):
 
 
 def test_centring_finds_the_seasons_of_the_sea(shared):
-    X = teracp.load(next(shared.rglob("ostia_monthly.nc")))
+    pytest.importorskip("netCDF4")
+    X = teracp.load(shared / "dense" / "ostia_monthly.nc")
     model = teracp.cp(X, 2, center="time", starts=1)
     spectra = abs(np.fft.rfft(model.factors[0], 240, axis=0))
     assert 0.2 < model.info.fit < 0.7 and (abs(spectra.argmax(axis=0) - 240 / 12) <= 1).any()
