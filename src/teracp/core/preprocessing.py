@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -71,34 +71,18 @@ class Preprocessing:
         means = {places[mode]: moved(table) for mode, table in self.means.items()}
         return Preprocessing(means, {places[mode]: moved(table) for mode, table in self.scales.items()})
 
+    @functools.cached_property
     def typical(self) -> Preprocessing:
         """With the mean of the known fibers for the unknown ones, and with each mode's mean row as its row -1."""
 
         def extended(table: np.ndarray) -> np.ndarray:
-            table = _filled(table)
+            table = np.where(np.isnan(table), np.nanmean(table), table)
             for mode in np.flatnonzero(np.array(table.shape) > 1).tolist():
                 table = np.concatenate([table, table.mean(axis=mode, keepdims=True)], axis=mode)
             return table
 
         means = {mode: extended(table) for mode, table in self.means.items()}
         return Preprocessing(means, {mode: extended(table) for mode, table in self.scales.items()})
-
-    def totals(self, weights: np.ndarray, factors: Factors, given: Mapping[int, int], target: int) -> np.ndarray:
-        """For each row of ``target``: the model's values at the ``given`` rows, summed over the other modes.
-
-        An unknown fiber has the typical mean. A row that meets no known fiber is NaN.
-        """
-        factors = self.unscaled(factors)
-        others = tuple(mode for mode in range(len(factors)) if mode != target)
-        parts = [factors[mode][given[mode]] if mode in given else factors[mode].sum(axis=0) for mode in others]
-        totals = factors[target] @ (weights * np.prod(parts, axis=0, dtype=np.float64))
-        box = tuple(slice(given[m], given[m] + 1) if m in given else slice(None) for m in range(len(factors)))
-        cells = math.prod(float(len(factors[mode])) for mode in others if mode not in given)
-        for means in self.means.values():
-            unknown = np.isnan(_at(means, box))
-            met = _at(_filled(means), box) if unknown.any() else _at(means, box)
-            totals += np.where(unknown.all(axis=others), np.nan, cells * met.mean(axis=others))
-        return totals
 
     def describe(self, axes: Axes) -> str:
         steps = (("centred across", self.means), ("scaled within", self.scales))
@@ -124,7 +108,3 @@ def _at(table: np.ndarray, where: Where) -> np.ndarray:
     if isinstance(where, tuple):
         return table[part_of(table.shape, where)]
     return table[tuple(rows if length > 1 else 0 for rows, length in zip(where.T, table.shape))]
-
-
-def _filled(table: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(table), np.nanmean(table), table)
