@@ -175,7 +175,7 @@ def test_refits_preprocess_too(fitted):
 
 @pytest.mark.parametrize("form", [named, listed])
 def test_select_rank_is_not_misled_by_the_means_of_a_fold(form):
-    selection = teracp.select_rank(form(recording((16, 20, 14), noise=0.05)), [1, 2, 3], starts=1, **BOTH)
+    selection = teracp.select_rank(form(recording((16, 20, 14), noise=0.05, seed=1)), [1, 2, 3], starts=1, **BOTH)
     assert selection.best == 2 and selection.scores[1].held_out < 0.15
 
 
