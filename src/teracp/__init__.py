@@ -3,6 +3,7 @@
 from . import gallery
 from .analysis.match import match
 from .api.cp import Interrupted, cp
+from .api.losses import Huber, Loss, NegativeBinomial
 from .api.model import CPModel, load_model
 from .api.products import mttkrp, ttv
 from .api.rank import select_rank
@@ -29,8 +30,11 @@ __all__ = [
     "DegeneracyWarning",
     "FitInfo",
     "GaussNewton",
+    "Huber",
     "Interrupted",
     "LabelledArray",
+    "Loss",
+    "NegativeBinomial",
     "Orthogonal",
     "Paracomp",
     "Partition",

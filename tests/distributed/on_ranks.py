@@ -67,6 +67,11 @@ same(*tensors((3, 3, 3), 0))
 start = (None, [rng.random((length, 3)) for length in (30, 20, 10)])
 same(*tensors((30, 20, 10), 2000, absent="missing"), init=start, fixed=[1], nonneg=True, ridge=0.01, starts=2, **PLAIN)
 
+thin = tuple(tensors((60, 50, 6), 2500, absent="missing"))
+for options in ({}, {"nonneg": True, "init": (None, [None, rng.random((50, 3)), None]), "fixed": [1]}):
+    model = same(*thin, 1e-6, tol=0, max_iter=12, **options)
+    assert comm.rank or model.prior.variances[0].shape == (60, 3)
+
 X = planted((50, 40, 45), 3, noise=0.01)
 for method in (teracp.Streamed(), teracp.Paracomp(replica=12, block=20)):
     for _ in range(2):  # the second resumes from the checkpoint

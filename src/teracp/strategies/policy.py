@@ -181,6 +181,10 @@ def newton_pays(order: int, rank: int, entries: int) -> bool:
     return order > 2 and inner_work < max(NEWTON_SWEEPS * entries * rank, CHEAP_SWEEP)
 
 
+def guarded_sweeps(request: Request) -> int:
+    return min(WARM_UP, request.max_iter // 2)
+
+
 def easing_sweeps(request: Request) -> int:
     """At each share. Half of the iterations, at least, are on the whole penalty."""
     return min(EASING_SWEEPS, request.max_iter // (2 * len(EASING)))
@@ -232,6 +236,7 @@ def fill_may_mislead(coverage: Coverage, variation2: float, error2: float, weake
 
 THIN_CELLS = 30  # for each component. With more in a slice, least squares adds under 3% to the noise's variance
 THIN_SHARE = 0.5  # a slice that has more of its cells is as good as the data's design meant it to be
+LOPSIDED = 0.7  # of the whole tensor's known share, which a slice falls below only if the gaps cluster
 LOPSIDED_WORK = 1e9  # known cells times the rank squared. Beyond it slices are large, and a prior costs many times more
 WIDTH = 10.0  # of the first prior, over the spread that would explain the data's variance
 JITTER = 0.1  # of a random start, over the same
@@ -281,7 +286,8 @@ def wants_prior(request: Request, coverage: Coverage | None) -> bool:
     if coverage is None or objective.penalised or objective.coupled or objective.keep_scale:
         return False
     modes = range(len(coverage.counts))
-    lopsided = any(((coverage.counts[mode] > 0) & (coverage.shares(mode) < THIN_SHARE)).any() for mode in modes)
+    least = min(THIN_SHARE, LOPSIDED * coverage.share)
+    lopsided = any(((coverage.counts[mode] > 0) & (coverage.shares(mode) < least)).any() for mode in modes)
     small = coverage.known * request.rank**2 <= LOPSIDED_WORK
     return is_thin(coverage, request.rank) or few_cells_known(coverage) or (lopsided and small)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable
 
 from ..core.algebra import Factors
 from ..core.seams import Problem
+from ..machine.arrays import host
 from ..objectives.objective import Objective
 from ..solvers.als import als
 from ..solvers.bayes import variational_bayes
@@ -39,7 +41,20 @@ def alternating(problem: Problem, start: Start, request: Request) -> Solver:
 
     if start.cold and accelerate and objective.penalised and (sweeps := policy.easing_sweeps(request)):
         return eased(solve, start.factors, objective, policy.EASING, sweeps)
+    if start.cold and accelerate and problem.coverage and not objective.penalised and len(objective.free) > 1:
+        return _guarded_at_first(problem, start, request)
     return solve(start.factors, objective)
+
+
+def _guarded_at_first(problem: Problem, start: Start, request: Request) -> Solver:
+    """A random start may put a component in the gaps, where nothing would move it."""
+    factors = start.factors
+    with contextlib.closing(guarded(problem, start, request)) as steps:
+        for step in itertools.islice(steps, policy.guarded_sweeps(request)):
+            yield step._replace(settling=True)
+            factors = step.factors
+    factors = [host(factor) for factor in factors]
+    return (yield from als(problem, factors, request.objective))
 
 
 def guarded(problem: Problem, start: Start, request: Request) -> Solver:

@@ -44,9 +44,20 @@ def _masked(builder: Any, verb: str, kind: Any, result: Any, *args: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def tile(
-    _: Any, a: Any, a_at: Any, b: Any, b_at: Any, c: Any, c_at: Any, strides: Any, sizes: Any, width: Any, stream_a: Any
+    _: Any,
+    a: Any,
+    a_at: Any,
+    b: Any,
+    b_at: Any,
+    c: Any,
+    c_at: Any,
+    strides: Any,
+    sizes: Any,
+    width: Any,
+    stream_a: Any,
+    height: Any,
 ) -> Any:
-    """``C[:m, :n] (+)= A[:m, :depth] @ B[:depth, :n]``, for m <= ROWS and n <= width.
+    """``C[:m, :n] (+)= A[:m, :depth] @ B[:depth, :n]``, for m <= height <= ROWS and n <= width.
 
     ``strides`` is (A's rows, A's columns, B's rows, C's rows), and ``sizes`` is (m, n, depth, add).
     The tile after this one is prefetched: that of A if ``stream_a`` is 1, that of B if it is 0.
@@ -80,7 +91,8 @@ def tile(
                     _masked(builder, "store", kind, ir.VoidType(), vector, pointer, I32(size), mask)
 
             # Rows past m repeat row 0, so they compute and store the same values again.
-            rows = [builder.select(builder.icmp_signed("<", number(i), m), number(i), number(0)) for i in range(ROWS)]
+            places = map(number, range(height.literal_value))
+            rows = [builder.select(builder.icmp_signed("<", i, m), i, number(0)) for i in places]
             sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in rows]
             with builder.if_then(builder.icmp_signed("!=", add, number(0))):
                 for row, total in zip(rows, sums):
@@ -107,7 +119,7 @@ def tile(
                 multiply(False)
 
     four = types.UniTuple(types.intp, 4)
-    return types.void(a, a_at, b, b_at, c, c_at, four, four, width, stream_a), emit
+    return types.void(a, a_at, b, b_at, c, c_at, four, four, width, stream_a, height), emit
 
 
 def tile_width(dtype: np.dtype, columns: int | None = None) -> int:
@@ -131,7 +143,7 @@ def across(width: int) -> Callable[..., None]:
                         for r in range(0, rank, ROWS):
                             sizes = (rank - r, min(j1 - j, width), min(16, k1 - k), k - k0)
                             source, target = (i * length + k) * inner + j, (r * outer + i) * inner + j
-                            tile(w, k * rank + r, x, source, out, target, strides, sizes, width, 0)
+                            tile(w, k * rank + r, x, source, out, target, strides, sizes, width, 0, ROWS)
 
     return contract_across
 
@@ -151,7 +163,19 @@ def along(width: int) -> Callable[..., None]:
                 for i in range(0, rows, ROWS):
                     for r in range(0, rank, width):
                         sizes = (rows - i, rank - r, min(1024, k1 - k), k - k0)
-                        tile(x, (band + i) * length + k, w, k * rank + r, sums, i * rank + r, strides, sizes, width, 1)
+                        tile(
+                            x,
+                            (band + i) * length + k,
+                            w,
+                            k * rank + r,
+                            sums,
+                            i * rank + r,
+                            strides,
+                            sizes,
+                            width,
+                            1,
+                            ROWS,
+                        )
             for r in range(rank):
                 for i in range(rows):
                     out[np.uint64(r * outer + band + i)] = sums[np.uint64(i * rank + r)]
@@ -179,7 +203,17 @@ def subtract(width: int, keep: bool, gaps: bool) -> Callable[..., float]:
                 squares = splat(x, 0, width)
                 for j in range(band, min(band + 64 * width, columns), width):
                     tile(
-                        left, i * rank, right, j, model, 0, strides, (used, min(columns - j, width), rank, 0), width, 2
+                        left,
+                        i * rank,
+                        right,
+                        j,
+                        model,
+                        0,
+                        strides,
+                        (used, min(columns - j, width), rank, 0),
+                        width,
+                        2,
+                        ROWS,
                     )
                     for row in range(used):
                         at = (i + row) * columns + j

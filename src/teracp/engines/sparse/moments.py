@@ -27,19 +27,21 @@ from .problem import SparseProblem
 from .segments import Segments
 from .tree_engine import TreeEngine
 
-BATCH = 48  # gathered rows, which stay in the first level of cache
+BATCH = 64  # gathered rows, which stay in the first level of cache
+AHEAD = 12  # entries to prefetch: the products between batches give rows time to come
 LANES = REGISTER // 8
 BLOCK_BYTES = 2 * CACHE_BYTES  # of Gram matrices that are handed out at once
 
 
 @functools.cache
-def gather_moments(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..., None]:
+def gather_moments(width: int, tiled: bool, gathers: int, tail: int) -> Callable[..., None]:
     """For z, the product of an entry's gathered rows: the sums over each row's entries of value * z, z, and z z'.
 
     They follow each other in a row of ``out``, and the last is of z's first ``rank`` numbers alone.
-    The other arguments are those of ``gather_sum`` for a child of the root.
+    The other arguments are those of ``gather_sum`` for a child of the root. A last tile of
+    ``tail`` rows or fewer has code of its own.
     """
-    lanes, pair, height, batch = LANES, 2 * LANES, ROWS, BATCH
+    lanes, pair, height, batch, ahead = LANES, 2 * LANES, ROWS, BATCH, AHEAD
 
     @kernel
     def sum_moments(
@@ -91,19 +93,20 @@ def gather_moments(width: int, tiled: bool, gathers: int, ahead: int) -> Callabl
                         plain += term
                     store(result, part, weighted)
                     store(result, stride + part, plain)
-                # Only the tiles on and above the diagonal, two registers wide where there are that many columns.
+                # Only the tiles on and below the diagonal, two registers wide where there are that many columns.
                 strides = (1, stride, stride, side)
                 for r in range(0, rank, height):
-                    s = r // lanes * lanes
-                    while s + lanes < side:
-                        sizes = (rank - r, pair, stop - start, start - low)
-                        tile(spare, r, spare, s, gram, r * side + s, strides, sizes, pair, 2)
-                        s += pair
-                    if s < side:
-                        sizes = (rank - r, lanes, stop - start, start - low)
-                        tile(spare, r, spare, s, gram, r * side + s, strides, sizes, lanes, 2)
+                    rows, reach = rank - r, min(r + height, rank)
+                    for s in range(0, reach, pair):
+                        at, sizes = r * side + s, (rows, pair, stop - start, start - low)
+                        if s + lanes < reach and rows > tail:
+                            tile(spare, r, spare, s, gram, at, strides, sizes, pair, 2, height)
+                        elif s + lanes < reach:
+                            tile(spare, r, spare, s, gram, at, strides, sizes, pair, 2, tail)
+                        else:
+                            tile(spare, r, spare, s, gram, at, strides, sizes, lanes, 2, height)
             for r in range(rank):
-                for s in range(r, rank):
+                for s in range(r + 1):
                     entry = gram[unsigned(r * side + s)]
                     result[unsigned(2 * stride + r * rank + s)] = result[unsigned(2 * stride + s * rank + r)] = entry
 
@@ -157,7 +160,8 @@ class _Sums(TreeEngine):
 
     def _kernel(self, gathers: int, depth: int) -> Callable[..., None]:
         row, unrolled = self._row, gathers if gathers <= UNROLLED else 0
-        compiled = gather_moments(row.width, row.tiles > 1, unrolled, row.ahead(unrolled or 12))
+        tail = 2 if self._rank % ROWS <= 2 else 4
+        compiled = gather_moments(row.width, row.tiles > 1, unrolled, tail)
         return functools.partial(compiled, self._rank)
 
 

@@ -24,6 +24,7 @@ from ..dense.residual import Residual, known_energies
 from .checkpoint import Sums
 from .scan import Scanner, Term, Work
 
+LEAST_SHARE = 0.55  # by which a residual is divided: a slice that is complete must not overshoot by twice
 HEADROOM = 2.0**40  # blocks' magnitudes are divided by this, so that their sum cannot overflow
 
 Shapes = dict[str, tuple[int, ...]]
@@ -35,7 +36,11 @@ class Glance(NamedTuple):
 
     norm2: float
     scale: float
-    gaps: bool
+    missing: int
+
+    @property
+    def gaps(self) -> bool:
+        return self.missing > 0
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,7 @@ class Passes:
         scale = safe_scale(min(size * HEADROOM, np.finfo(np.float64).max), self.dtype)
         if self.scale == 1 and scale != 1 and not 1 / reach < norm2 < reach:
             return Passes(self.scanner, scale).first(name, work, shapes, inputs)
-        return sums, Glance(norm2, self.scale, bool(missing))
+        return sums, Glance(norm2, self.scale, round(missing))
 
     def sketch(self, tests: Factors, bases: Factors) -> tuple[Factors, np.ndarray, Glance]:
         """Every mode's MTTKRP with ``tests``, and the tensor multiplied by ``bases``."""
@@ -124,12 +129,17 @@ class Passes:
         return self._by_mode("mode", sums), sums["core"], glance
 
     def core(self, bases: Factors, guess: Factors | None) -> np.ndarray:
-        """The tensor multiplied by ``bases``. Gaps hold the model ``guess``, or zeros."""
+        """The tensor multiplied by ``bases``. Gaps hold the model ``guess``, or zeros.
+
+        What the known cells differ from that by is scaled up, so that it stands for the gaps too.
+        """
         placed = self._placed(bases)
         model = self._placed(guess) if self.gaps and guess else []
 
         def work(block: np.ndarray, box: Box) -> Iterator[Term]:
             stored = Stored(block, self.dtype)
+            if self.gaps:
+                yield "missing", None, np.count_nonzero(np.isnan(stored.data))
             if model:
                 stored.data = self._less(stored, model, box).whole()
             elif self.gaps:
@@ -137,7 +147,9 @@ class Passes:
             yield "core", None, project(stored, _rows(placed, box), self.products)
 
         shapes = {"core": tuple(basis.shape[1] for basis in bases)}
-        core = self._scan("core", work, shapes, [*placed, *model])["core"]
+        sums = self._scan("core", work, shapes | ({"missing": ()} if self.gaps else {}), [*placed, *model])
+        known_share = 1 - float(sums.get("missing", 0)) / self.scanner.source.size
+        core = sums["core"] / max(known_share, LEAST_SHARE)
         return core + reconstruct([basis.T @ factor for basis, factor in zip(bases, guess or ())]) if model else core
 
     def mttkrp(self, factors: Factors, mode: int, region: Box) -> np.ndarray:
