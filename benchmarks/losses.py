@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import logging
 import re
 import statistics
 from pathlib import Path
@@ -28,7 +29,9 @@ def likelihood(weights, factors, X):
 
 def alto(arguments, file, inner, seed):
     """Seconds of set-up and of updates, and the likelihood that it prints, in which rates are raised to 1e-10."""
-    kept = arguments.alto_logs and Path(arguments.alto_logs, f"{Path(file).stem}-n{inner}-m{UPDATES // inner}-x{seed}.txt")
+    kept = arguments.alto_logs and Path(
+        arguments.alto_logs, f"{Path(file).stem}-n{inner}-m{UPDATES // inner}-x{seed}.txt"
+    )
     if kept and kept.exists():
         output = kept.read_text()
     elif arguments.alto:
@@ -54,12 +57,13 @@ def sparse(arguments):
         update = statistics.median(np.concatenate([np.diff(model.info.times) for model in models]))
         theirs = [[run for seed in seeds if (run := alto(arguments, file, inner, seed))] for inner in ALTO_INNER]
         medians = [np.median(runs, axis=0) for runs in theirs if runs]
-        ends = [f"{min(likelihood(*model, X) for model in models):.7g}", np.median([m.info.times[-1] for m in models])]
+        final = [-likelihood(*model, X) for model in models]
+        ends = [f"{-max(final):.7g}", np.median([m.info.times[-1] for m in models])]
         if not medians:
             row(Path(file).stem, update, "", "", "", "", *ends)
             continue
-        # Its better setting is the one that takes us longest to match. Our objective includes the prior's penalty.
-        races = [(_time_to(models, -reached), set_up + updates, reached) for set_up, updates, reached in medians]
+        # Its better setting is the one that takes us longest to match.
+        races = [(_time_to(models, -reached, final), set_up + updates, reached) for set_up, updates, reached in medians]
         ours, seconds, reached = min(races, key=lambda race: race[1] / race[0])
         each = min(updates for _, updates, _ in medians) / UPDATES
         ratios.append((each / update, seconds / ours))
@@ -68,11 +72,14 @@ def sparse(arguments):
         print("\ngeometric means: {:.1f}x and {:.1f}x".format(*np.prod(ratios, axis=0) ** (1 / len(ratios))))
 
 
-def _time_to(models, objective):
-    def first(info):
-        return next((seconds for seconds, own in zip(info.times, info.objectives) if own <= objective), np.inf)
+def _time_to(models, target, final):
+    """Our objectives include the prior's penalty, which counts against us. Only the ``final`` losses are without it."""
 
-    return statistics.median(first(model.info) for model in models)
+    def first(info, loss):
+        reached = (seconds for seconds, own in zip(info.times, info.objectives) if own <= target)
+        return next(reached, sum(info.seconds.values()) if loss <= target else np.inf)
+
+    return statistics.median(first(model.info, loss) for model, loss in zip(models, final))
 
 
 def flights(_):
@@ -155,7 +162,9 @@ def _pyttb_fit(X, rank, loss, iterations):
     handles = (lambda x, m: loss.value(x, m + shift), lambda x, m: loss.slope(x, m + shift))
     np.random.seed(0)  # noqa: NPY002
     objective = (*handles, 0.0 if loss.positive else -np.inf)
-    model = pyttb.gcp_opt(pyttb.tensor(np.asfortranarray(X)), rank, objective, LBFGSB(maxiter=iterations), printitn=0)[0]
+    model = pyttb.gcp_opt(pyttb.tensor(np.asfortranarray(X)), rank, objective, LBFGSB(maxiter=iterations), printitn=0)[
+        0
+    ]
     return model.weights, model.factor_matrices
 
 
@@ -170,8 +179,15 @@ def _pygenten_fit(X, rank, loss, iterations):
     return model.weights, model.factor_matrices
 
 
+def _entries(weights, factors):
+    return teracp.CPModel.of(weights, list(factors)).to_dense() + 1e-10
+
+
 def dense(arguments):
-    """Dense 100 x 100 x 100 at rank 8: each peer's seconds to its own end, and ours to the same objective."""
+    """Dense 100 x 100 x 100 at rank 8: each peer's seconds to its own end, and ours to the same objective.
+
+    Within a millionth of the deviance counts as the same, since every program stops a little short.
+    """
     header("loss", "peer", "our seconds", "theirs", "our whole fit", "their objective less ours")
     for loss in map(chosen, ("poisson", "bernoulli", NegativeBinomial(0.25), "gamma", Huber(0.4))):
         X, _ = _drawn(loss.name, (100, 100, 100), 8)
@@ -179,9 +195,10 @@ def dense(arguments):
         peers = {"pyttb": _pyttb_fit} | ({"pygenten": _pygenten_fit} if loss.name in ("poisson", "gamma") else {})
         for name in installed(*peers):
             theirs, found = timed(lambda X=X, loss=loss, fit=peers[name]: fit(X, 8, loss, arguments.iterations))
-            reached = loss.value(X, teracp.CPModel.of(found[0], list(found[1])).to_dense() + 1e-10).sum()
-            ours = _time_to([model], reached)
-            row(loss.name, name, ours, against(ours, theirs), seconds, reached - model.info.objective)
+            reached = loss.value(X, _entries(*found)).sum()
+            final = loss.value(X, _entries(*model)).sum()
+            ours = _time_to([model], reached + 1e-6 * model.info.deviance, [final])
+            row(loss.name, name, ours, against(ours, theirs), seconds, reached - final)
 
 
 def _hits(scores, test, known=None):
@@ -205,7 +222,13 @@ def _links(name, train, test, ranks, filtered):
         teracp.cp(X, rank, loss="poisson", max_iter=1)
         seconds, model = timed(lambda rank=rank: teracp.cp(X, rank, loss="poisson"))
         rows = model.weights * np.prod([f[test[:, mode]] for mode, f in enumerate(model.factors) if mode != 2], axis=0)
-        row(name, rank, seconds, _hits(rows @ model.factors[2].T, test, known), _hits(popularity[test[:, 1]], test, known))
+        row(
+            name,
+            rank,
+            seconds,
+            _hits(rows @ model.factors[2].T, test, known),
+            _hits(popularity[test[:, 1]], test, known),
+        )
 
 
 def links(arguments):
@@ -218,7 +241,9 @@ def links(arguments):
         triples = np.random.default_rng(0).permutation(triples)
         _links("fb15k237, 5,000 held out, filtered", triples[5000:], triples[:5000], (64, 128, 256), filtered=True)
     if arguments.icews14:
-        train, test = (np.loadtxt(Path(arguments.icews14, f"{part}.txt"), int) // [1, 1, 1, 7] for part in ("train", "test"))
+        train, test = (
+            np.loadtxt(Path(arguments.icews14, f"{part}.txt"), int) // [1, 1, 1, 7] for part in ("train", "test")
+        )
         _links("ICEWS14 by week, raw", train, test, (20,), filtered=False)
 
 
@@ -233,4 +258,5 @@ if __name__ == "__main__":
     parser.add_argument("--fb15k237", help="its training triples, gzipped")
     parser.add_argument("--icews14", help="the folder of its train.txt and test.txt")
     add_parts(parser, parts)
+    logging.disable(logging.WARNING)  # pyttb logs every step
     run_parts(parts, parser.parse_args())

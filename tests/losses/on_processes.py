@@ -21,7 +21,9 @@ def fits(part, **options):
     options |= {"max_iter": 200, "tol": 1e-8, "init": "random", "threads": 1}
     yield teracp.cp(listed(part, "zero"), 2, loss="poisson", **options)
     yield teracp.cp(listed(part, "missing"), 2, loss="gamma", cell_weights=weights[part], **options)
-    yield teracp.cp(listed(part, "zero"), 2, cell_weights=weights[part], partition=options.get("comm") and "random", **options)
+    yield teracp.cp(
+        listed(part, "zero"), 2, cell_weights=weights[part], partition=options.get("comm") and "random", **options
+    )
     yield teracp.cp(X, 2, loss="negative_binomial", **options)
 
 

@@ -74,7 +74,10 @@ def test_dense_sparse_and_sampled_searches_reach_one_optimum(monkeypatch):
 
 
 def test_the_drawn_squares_of_chances_are_close(monkeypatch):
-    factors, loss = [np.random.default_rng(0).gamma(0.5, 1, (length, 3)) for length in (30, 20, 10)], chosen("bernoulli")
+    factors, loss = (
+        [np.random.default_rng(0).gamma(0.5, 1, (length, 3)) for length in (30, 20, 10)],
+        chosen("bernoulli"),
+    )
     exact = zeros.expected_squares(loss, factors, careful=True)
     monkeypatch.setitem(zeros.EVERY_CELL, True, 0)
     assert zeros.expected_squares(loss, factors, careful=True) == pytest.approx(exact, rel=3e-3)
@@ -83,7 +86,9 @@ def test_the_drawn_squares_of_chances_are_close(monkeypatch):
 def test_settings_are_estimated_unless_given():
     truth, rng = rates((30, 25, 20))
     X = rng.poisson(rng.gamma(2, truth / 2))
-    assert teracp.cp(X, 3, loss="negative_binomial", init="random").info.loss_settings["dispersion"] == pytest.approx(0.5, 0.1)
+    assert teracp.cp(X, 3, loss="negative_binomial", init="random").info.loss_settings["dispersion"] == pytest.approx(
+        0.5, 0.1
+    )
     assert teracp.cp(X, 3, loss=NegativeBinomial(2), max_iter=2).info.loss_settings == {"dispersion": 2}
     X = truth + rng.standard_normal(truth.shape) * np.where(rng.random(truth.shape) < 0.03, 100, 0.1)
     model = teracp.cp(X, 3, loss="huber")
@@ -126,7 +131,9 @@ def test_weights_broadcast_and_zero_means_missing():
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
-@pytest.mark.parametrize(("loss", "form"), [("poisson", sparse), ("poisson", np.asarray), ("gamma", np.asarray), ("huber", np.asarray)])
+@pytest.mark.parametrize(
+    ("loss", "form"), [("poisson", sparse), ("poisson", np.asarray), ("gamma", np.asarray), ("huber", np.asarray)]
+)
 def test_exact_data_is_recovered_in_any_units(loss, form, scale):
     truth = scale * rates((12, 10, 8), 2)[0]
     assert distance(teracp.cp(form(truth), 2, loss=loss, init="random").to_dense(), truth) < 1e-3

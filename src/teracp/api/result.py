@@ -41,7 +41,7 @@ def model_of(outcome: Outcome, data: Data, axes: Axes, request: Request, resourc
     wording = {**request.wording, "prior": True if prior else objective.prior and None}
     wording["weighted"] = bool(wording.pop("cell_weights", False))
     loss = outcome.loss
-    measures = {
+    measures: dict[str, Any] = {
         "objective": outcome.objective * norm * norm,
         "objectives": [record.objective * norm * norm for record in outcome.history],
         "loss_settings": loss.settings or None,

@@ -20,7 +20,7 @@ from ..objectives.criterion import Criterion, Reading
 from .driver import Solver, Step
 
 MEMORY = 8  # steps
-REFRESH = 5  # steps between new Hessians, after as many with a new one each
+EARLY, REFRESH = 3, 5  # the first steps each have new Hessians, and then one in every few
 SUFFICIENT = 1e-4  # of the promised gain, for a step to be taken
 TRIALS = 8  # lengths of one step
 LEAST_KEPT = 0.05  # of a non-negative entry, by one step
@@ -151,7 +151,7 @@ def quasi_newton(criterion: Criterion, start: Factors, settings: Settings, endle
     del start
     while True:
         steps += 1
-        stuck = stuck or not _advance(descent, curved=steps <= REFRESH or steps % REFRESH == 0)
+        stuck = stuck or not _advance(descent, curved=steps <= EARLY or steps % REFRESH == 0)
         if not math.isfinite(descent.value):
             raise ValueError(f"the {criterion.loss.name} loss is not finite at the start of the fit")
         yield Step(descent.factors, descent.error, criterion.relative(descent.value))

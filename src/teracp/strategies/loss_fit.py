@@ -75,7 +75,7 @@ def _fitters(criterion: Criterion, means: Means, request: Request, resources: Re
         def descend(criterion: Criterion, start: Factors) -> Solver:
             return _until_stopped(quasi_newton(criterion, start, chosen, endless=request.tol == 0))
 
-        steps = policy.descents_searched(problem, isinstance(problem, ListedCells), request.rank) if searches else 0
+        steps = policy.descents_searched(criterion, isinstance(problem, ListedCells), request.rank) if searches else 0
         return Fitter(criterion, descend, tol, request, resources), _Scout(steps)
 
     from ..engines.cellwise.ratios import SortedCells, thinned
@@ -156,11 +156,13 @@ def _outcome(
         value, error = criterion.absolute(run.step.objective), run.step.error
         loss = value - sum(prior.at(mode, factors[mode]).value for prior in criterion.priors for mode in criterion.free)
     history = [*run.history[:-1], run.history[-1]._replace(error=error, objective=criterion.relative(value))]
+    # The steps only went down. Where one seems to be below a later one, that is the rounding of float32.
+    objectives = np.maximum.accumulate([criterion.absolute(record.objective) for record in history[::-1]])[::-1]
     least, constant, _ = criterion.baseline
     first = criterion.priors[0] if criterion.priors else None
     details: dict[str, Any] = {
         "objective": value,
-        "objectives": [criterion.absolute(record.objective) for record in history],
+        "objectives": objectives.tolist(),
         "deviance": criterion.loss.deviance_scale * max(loss - least, 0.0),
         "null_deviance": criterion.loss.deviance_scale * max(constant - least, 0.0),
         "shrinkage": first.strength if first and (first.centres or isinstance(first, Pseudocounts)) else None,

@@ -79,18 +79,23 @@ class Search:
 
     def _mixing(self) -> Iterator[Factors]:
         spare, rng = -(-self._rank // 2), self._rng
-        yield self._narrowed(self._random(2 * self._rank))
+        yield self._fresh()
         while True:
             yield self._narrowed(Mixture(self._best).split(spare, rng).factors())
-            rival = self._run(self._narrowed(self._random(2 * self._rank)), policy.WIDE_STEPS).step.factors
+            rival = self._run(self._fresh(), policy.WIDE_STEPS).step.factors
             yield rival
             yield self._narrowed(Mixture(self._best, rival).factors(), rng)
             yield self._narrowed(Mixture(self._best).seed(spare, self._criterion, rng).factors(), rng)
             yield Mixture(self._best).merge_to(self._rank - 1, rng).split(1, rng).factors()
 
-    def _narrowed(self, wide: Factors, rng: np.random.Generator | None = None) -> Factors:
+    def _fresh(self) -> Factors:
+        return self._narrowed(self._random(2 * self._rank), steps=policy.FRESH_STEPS)
+
+    def _narrowed(
+        self, wide: Factors, rng: np.random.Generator | None = None, steps: int = policy.WIDE_STEPS
+    ) -> Factors:
         """Fit more components than are wanted, and merge them in two rounds."""
-        wide = self._run(wide, policy.WIDE_STEPS).step.factors
+        wide = self._run(wide, steps).step.factors
         nearly = Mixture(wide).merge_to(self._rank + -(-self._rank // 4)).factors()
         del wide
         return Mixture(self._run(nearly, policy.WIDE_STEPS // 2).step.factors).merge_to(self._rank, rng).factors()

@@ -8,9 +8,11 @@ import numpy as np
 
 from ..core.algebra import Factors, balancing, column_norms, hadamard
 from ..objectives.criterion import Criterion
+from . import policy_losses as policy
 from .request import Request
 
 LEAST_SHARE = 1e-9  # of its column's largest: what a given entry is raised to, since zero could never grow
+SIGNED = 0.6  # entries of any sign are drawn from minus this to 2 minus this, since most data has a mean
 
 
 def typical_entry(criterion: Criterion) -> float:
@@ -40,11 +42,13 @@ def first_point(criterion: Criterion, request: Request, number: int) -> Factors:
 def random_start(criterion: Criterion, request: Request, rng: np.random.Generator) -> Factors:
     shape, rank, nonneg = criterion.problem.shape, request.rank, request.objective.keep_sign
     size = (typical_entry(criterion) / rank) ** (1 / len(shape))
-    factors = []
+    spread, factors = policy.spread_of_start(criterion), []
     for mode, length in enumerate(shape):
-        draws = rng.random((length, rank), np.float32)
-        draws += 0.05 if mode in nonneg else -0.3
-        factors.append(draws * np.float64(2 * size))
+        width, least = (2 * spread, 1 - spread) if mode in nonneg else (2, -SIGNED)
+        draws = rng.random((length, rank), policy.precision(request, criterion.census, shape))
+        draws *= width * size
+        draws += least * size
+        factors.append(draws)
     return factors
 
 

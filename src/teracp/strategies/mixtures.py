@@ -83,7 +83,9 @@ class Mixture:
             masses[heir] += masses[lost]
             groups[:, heir] += groups[:, lost]
             alive[lost] = False
-            costs[heir] = costs[:, heir] = np.where(alive, _merging_costs(overlaps[:, heir], masses[heir], masses), np.inf)
+            costs[heir] = costs[:, heir] = np.where(
+                alive, _merging_costs(overlaps[:, heir], masses[heir], masses), np.inf
+            )
             costs[lost] = costs[:, lost] = costs[heir, heir] = np.inf
         self.masses = masses[alive]
         self.columns = [column @ (groups[:, alive] / self.masses).astype(column.dtype) for column in self.columns]

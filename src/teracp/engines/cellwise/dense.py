@@ -111,7 +111,7 @@ class DenseCells:
             if wrong.any():
                 place = np.unravel_index((wrong if known is None else wrong & known).argmax(), values.shape)
                 cell = [box[mode].start + place[modes.index(mode)] for mode in range(len(box))]
-                raise outside(domain, axes, cell, values[place])
+                raise outside(domain, axes, cell, float(values[place]))
             weight = count if weights is None else weights.sum()
             shown = values if known is None else values * known
             nonzeros = np.count_nonzero(shown)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class ListedCells:
         return np.where(self.weights[part] > 0, values, 1), self.weights[part]
 
     def census(self, domain: Domain, axes: Axes) -> Census:
-        def examine(part: slice) -> tuple[list[float], int]:
+        def examine(part: slice) -> tuple[list[Any], int]:
             values, weights = self._cells(part)
             known = None if weights is None else weights > 0
             wrong = ~domain.allows(values) if known is None else ~domain.allows(values) & known
@@ -114,7 +115,7 @@ class ListedCells:
         def visit(part: slice) -> Sequence[float]:
             values, weights = self._cells(slice(cells.start + part.start, cells.start + part.stop))
             if question.holdout:
-                weights = question.holdout.counts(coords[part].T) * (1.0 if weights is None else weights)
+                weights = question.holdout.counts(tuple(coords[part].T)) * (1.0 if weights is None else weights)
             entries = np.zeros(len(values))
             if rows:
                 kernels.evaluate(coords[part], rows, entries)

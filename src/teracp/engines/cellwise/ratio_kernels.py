@@ -38,7 +38,7 @@ def gather_pulls(pull: Callable[..., Any], width: int, tiled: bool, gathers: int
         starts: np.ndarray,
         index: np.ndarray,
         values: np.ndarray,
-        bases: np.ndarray,
+        bases: tuple[int, ...],
         own: int,
         arena: np.ndarray,
         tiny: float,
@@ -60,7 +60,7 @@ def gather_pulls(pull: Callable[..., Any], width: int, tiled: bool, gathers: int
                 for tile in range(0, stride, width):
                     product = splat(arena, 1, width)
                     for k in range(gathers):
-                        base = bases[unsigned(k)] * stride + tile
+                        base = bases[k] * stride + tile
                         if ahead:
                             prefetch(arena, base + signed(index[unsigned(coming * gathers + k)]) * stride, width)
                         product *= load(arena, base + signed(index[unsigned(entry * gathers + k)]) * stride, width)

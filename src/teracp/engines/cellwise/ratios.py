@@ -25,9 +25,9 @@ TINY = {4: 1e-30, 8: 1e-290}  # by the bytes of a number: added to a rate, so th
 
 class _Sorted(NamedTuple):
     starts: np.ndarray
-    index: np.ndarray
+    indices: np.ndarray
     values: np.ndarray
-    parts: list[tuple[int, int, int, int]]  #: first and last row, first and last entry
+    parts: list[tuple[int, ...]]  #: first and last row, first and last entry
 
 
 def _index_type(shape: Sequence[int], mode: int) -> np.dtype:
@@ -101,9 +101,9 @@ class RatioEngine:
         kernel = kernels.gather_pulls(
             self._pull, row.width, row.tiles > 1, gathers, 0 if cached else row.ahead(gathers)
         )
-        bases, own = np.array(self._bases[:mode] + self._bases[mode + 1 :]), self._bases[mode]
+        bases, own = tuple(self._bases[:mode] + self._bases[mode + 1 :]), self._bases[mode]
 
-        def run(part: tuple[int, int, int, int]) -> tuple[np.ndarray, Any]:
+        def run(part: tuple[int, ...]) -> tuple[np.ndarray, Any]:
             head, count = np.empty((1, row.stride), cells.dtype), part[3] - part[2]
             entries = np.empty(count if measure else 0, cells.dtype)
             kernel(*part, starts, index, values, bases, own, self._arena, self._tiny, head, out, entries)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -38,8 +37,8 @@ class Loss:
     mean_is_best: ClassVar[bool] = False  #: whether the constant that costs least is the data's mean
     deviance_scale: ClassVar[float] = 2.0  #: the deviance for each unit of ``value``
     #: With ``zero_power`` 1: ``1 - slope(x, m)`` as a static method of two numbers, which Numba can compile. It must
-    #: not be negative, nor rise with m. Sparse data then takes the fast multiplicative solver.
-    pull: ClassVar[Callable[[float, float], float] | None] = None
+    #: be x times a falling positive function of m. Sparse data then takes the fast multiplicative solver.
+    pull: ClassVar[Any] = None
 
     defined: ClassVar[dict[str, type[Loss]]] = {}  #: every subclass, by name
 

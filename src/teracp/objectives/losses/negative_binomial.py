@@ -60,7 +60,8 @@ class NegativeBinomial(Loss):
             ways = shares @ (_log_gamma(counts + size) - math.lgamma(size) + counts * exponent)
             return float(weights @ ((x + size) * np.log1p(m / size)) - ways)
 
-        return self.but(dispersion=math.exp(least_between(cost, *np.log(DISPERSIONS), steps=16)))
+        low, high = map(math.log, DISPERSIONS)
+        return self.but(dispersion=math.exp(least_between(cost, low, high, steps=16)))
 
 
 def _log_gamma(z: np.ndarray) -> np.ndarray:
