@@ -6,16 +6,15 @@ So one reading of the data moves every mode, whatever the constraints.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from ..core.algebra import Factors, balancing, gram, hadamard, inner
-from ..core.seams import Layout, Problem, Slope, collect
+from ..core.algebra import Factors, gram, hadamard, inner
+from ..core.seams import Problem, Slope, collect
 from ..objectives.objective import Objective
-from .driver import Solver, Step
+from .driver import Step
 from .gauss_newton import NewtonModel
+from .scale import balanced
 from .surrogate import SurrogateModel
 from .tracker import resolution
 
@@ -36,6 +35,13 @@ class Pace(NamedTuple):
     thorough: bool = False  #: whether a slope costs so much that each local model should be solved to the end
     #: ``(objective, predicted gain) ->`` whether to stop without trying the step.
     enough: Callable[[float, float], bool] = lambda objective, gain: False
+    too_stiff: float = 1.6  #: a gain over its prediction that shows the local model to be so. At 2 the data is flat
+    patience: float = math.inf  #: such steps, before giving up
+
+
+class Ending(NamedTuple):
+    factors: Factors
+    too_stiff: bool = False  #: if not, the steps have converged
 
 
 def slopes_of(problem: Problem, start: Factors) -> Callable[[Factors], Slope]:
@@ -58,14 +64,6 @@ def slopes_of(problem: Problem, start: Factors) -> Callable[[Factors], Slope]:
     return slope
 
 
-def balanced(factors: Factors, objective: Objective, layout: Layout, dtype: np.dtype) -> Factors:
-    """The same model with equal column norms across the scalable modes, rounded to ``dtype`` and held in float64."""
-    squares = [np.einsum("ir,ir->r", factors[mode], factors[mode], dtype=np.float64) for mode in objective.scalable]
-    multipliers = dict(zip(objective.scalable, balancing(np.sqrt(layout.sum(np.stack(squares))))))
-    scaled = (factor * multipliers[mode] if mode in multipliers else factor for mode, factor in enumerate(factors))
-    return [factor.astype(dtype, copy=False).astype(np.float64, copy=False) for factor in scaled]
-
-
 def step_at(problem: Problem, objective: Objective, factors: Factors, slope: Slope) -> Step:
     total = slope.error2 + float(objective.penalty(problem, factors))
     return Step(factors, math.sqrt(slope.error2 / problem.norm2), total / problem.norm2)
@@ -78,8 +76,13 @@ def damped_steps(
     slope: Slope,
     objective: Objective,
     pace: Pace,
-) -> Solver:
-    """Yield each step that lowers the objective. ``factors`` must come from ``balanced``, and have that ``slope``."""
+    on_residual: bool = False,
+) -> Generator[Step, None, Ending]:
+    """Yield each step that lowers the objective. ``factors`` must come from ``balanced``, and have that ``slope``.
+
+    ``on_residual`` says that slopes are taken on the residual itself.
+    """
+    too_stiff = 0
     damping, here = pace.damping, step_at(problem, objective, factors, slope)
     while True:
         model: LocalModel = (
@@ -91,7 +94,7 @@ def damped_steps(
         for rejections in range(MAX_REJECTIONS):
             trial, predicted = model.solve(damping, pace.thorough)
             if pace.enough(value, predicted) or not predicted > LEAST_GAIN * value:
-                return "converged"
+                return Ending(here.factors)
             trial = balanced(trial, objective, problem.layout, problem.dtype)
             slope = slope_at(trial)
             there = step_at(problem, objective, trial, slope)
@@ -100,8 +103,11 @@ def damped_steps(
                 break
             damping *= 2.0 ** (rejections + 1)
         else:
-            return "converged"
+            return Ending(here.factors)
         damping = max(damping * max(FASTEST_EASING, 1 - (2 * min(agreement, 1) - 1) ** 3), LEAST_DAMPING)
         here = there
         del model
-        yield here
+        yield here._replace(measured=on_residual)
+        too_stiff += agreement > pace.too_stiff
+        if too_stiff >= pace.patience:
+            return Ending(here.factors, too_stiff=True)

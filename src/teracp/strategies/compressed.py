@@ -39,8 +39,11 @@ def _starts(search: Search, *first: Factors | None) -> Iterator[Start]:
 def _race(search: Search, problem: DenseProblem, warm: Factors | None = None) -> Race:
     """On a tensor that needs no compressing."""
     request = search.request
+    algebraic = algebraic_start(problem, request, search.resources)
     count = policy.core_starts(problem.entries * request.rank) + (warm is not None)
-    starts = _starts(search, warm, algebraic_start(problem, request, search.resources))
+    if algebraic and len(algebraic) == 2 and not request.objective.restrictions:  # a matrix's SVD cannot be beaten
+        warm, count = None, 1
+    starts = _starts(search, warm, algebraic)
     return Race(search, starts, policy.effort(request, count, policy.HEAT))
 
 
@@ -99,7 +102,8 @@ def solve(problem: DenseProblem, request: Request, resources: Resources) -> Outc
         return direct.solve(search, "auto", sparse=False)
     sizes = core_shape(problem.shape, request.rank)
     fits = working_bytes(problem.shape, problem.dtype.itemsize, sizes) <= resources.room
-    if not fits or not policy.compresses(problem.entries, math.prod(sizes)):
+    pays = policy.compresses(problem.entries, math.prod(sizes)) and not policy.races_on_data(request, problem.entries)
+    if not fits or not pays:
         with phase("solve"):
             race = _race(search, problem)
             best = best_of(race)

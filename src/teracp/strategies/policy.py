@@ -20,7 +20,7 @@ PRIOR_TOL = 2e-5  # held-out error is level long before the evidence bound is, w
 def tolerance(request: Request) -> float:
     if request.tol is not None:
         return request.tol
-    return PRIOR_TOL if request.objective.prior else DEFAULT_TOL
+    return PRIOR_TOL if request.objective.prior and request.method is None else DEFAULT_TOL
 
 
 # ---- Starts
@@ -75,6 +75,9 @@ def core_starts(multiplications: float) -> int:
 
 GAIN = 1e-3  # of the score, for a try to count
 TRIES, SWEEPS = 3, 4  # failed tries in a row that end a search, and the sweeps that each is given
+TINY_SWEEP, TINY_TRIES = 1e5, 10  # multiplications below which a try takes a millisecond, and more are made
+TANGLED, MOST_TANGLED = 0.8, 4  # a component's worth over its own energy, and how many below that are redrawn together
+MOST_SWEEPS, SLOWING = 25, 3  # of a try that is catching up, and by how much its gains are expected to slow
 FEW_CELLS_TRIES, FEW_CELLS_SWEEPS = 8, 25
 CHEAP_TRY, MOST_CHEAPNESS = 2e6, 4  # multiplications in a sweep below which there are more tries, up to so many times
 SCOUTING_TOL = 2e-5  # it is looking for gains far larger
@@ -96,13 +99,22 @@ def few_cells_known(coverage: Coverage | None) -> bool:
     return coverage is not None and coverage.share < FEW_CELLS
 
 
-def rescue(request: Request, coverage: Coverage | None, sparse: bool) -> Rescue | None:
+def rescue(request: Request, coverage: Coverage | None, sparse: bool, multiplications: float) -> Rescue | None:
     """In sparse data one cluster is often missed. With few cells known, a new component is slow to show its worth."""
     if not searches(request) or request.objective.prior:
         return None
     if few_cells_known(coverage):
         return Rescue(FEW_CELLS_TRIES, FEW_CELLS_SWEEPS, 2 * request.rank + FEW_CELLS_TRIES)
-    return Rescue(TRIES, SWEEPS, 2 * request.rank + TRIES) if sparse and request.method is None else None
+    if not sparse or request.method is not None:
+        return None
+    tries = TINY_TRIES if multiplications < TINY_SWEEP else TRIES
+    return Rescue(tries, SWEEPS, 2 * (request.rank + tries))
+
+
+def may_catch_up(scores: list[float], goal: float) -> bool:
+    """Whether a try deserves another sweep. Taking a component from a tangled group sets the others back at first."""
+    sweeps_left = MOST_SWEEPS - len(scores)
+    return len(scores) > 1 and 0 < scores[-1] - goal < sweeps_left * (scores[-2] - scores[-1]) / SLOWING
 
 
 def cells_per_unknown(rank: int, coverage: Coverage) -> float:
@@ -149,11 +161,18 @@ NEWTON_ITERATIONS = 100  # of conjugate gradients in a step, counting its set-up
 NEWTON_SWEEPS = 4  # that a step's inner work may cost
 EASING, EASING_SWEEPS = (0.03, 0.1, 0.3), 8  # shares of a penalty that a random start meets first, and for how long
 UNTRIED_GAIN = 0.02  # of the tolerance: a step that promises less is not worth a reading of data with gaps
-ROUGH_TOL, ROUGH_STEPS = 1e-4, 100  # where least squares only leads to a fit under a prior
+PATIENCE = 10  # crawling steps, which cost about what setting up each row's own equations does
+GAPS_HEAT = 50  # iterations after which the filled start is compared with random ones
+SMALL_PATIENCE = 30  # steps of any kind, where those equations are cheap
+
+
+def rows_are_cheap(entries: int, rank: int) -> bool:
+    return entries * rank**2 <= 2 * CHEAP_SWEEP
 
 
 def rough_steps(request: Request) -> int:
-    return max(min(ROUGH_STEPS, request.max_iter // 2), 1)
+    """Where least squares only leads to a fit under a prior."""
+    return max(request.max_iter // 2, 1)
 
 
 def newton_pays(order: int, rank: int, entries: int) -> bool:
@@ -172,6 +191,9 @@ def easing_sweeps(request: Request) -> int:
 WORTH_COMPRESSING = 3  # times smaller that a core must be
 RECOMPRESS = 0.02  # compress again while a round lowers the error by this share
 MOST_FILLS, FILL_HEAT = 8, 8  # rounds of guessing the gaps, and the steps on the data that each is given
+EVEN_SHARE = 0.9  # of the known share: what every slice has, if the gaps are few or at random
+FALSE_FILLS = 3  # rounds that a false component earns. Beyond the data's rank there may always be one
+FALSE_SHARE = 0.5  # of a component's fair share of its energy on the known cells
 FILL_NOISE = 0.1  # of a component's energy, by which the first guesses must be off to hide it
 
 
@@ -179,10 +201,22 @@ def compresses(entries: int, core_entries: int) -> bool:
     return WORTH_COMPRESSING * core_entries <= entries
 
 
+def races_on_data(request: Request, entries: int) -> bool:
+    """A noisy core ranks the starts of shaped factors badly, and saves little where sweeps are cheap anyway."""
+    return bool(request.objective.shaped) and entries * request.rank <= CHEAP_SWEEP / 4
+
+
 def fills_gaps(request: Request, coverage: Coverage) -> bool:
     """If not, each row's own equations serve throughout. With one free mode they are solved at once."""
+    if request.objective.shaped:  # in fluorescence spectra, guessed gaps led to congruences of 0.8, not 1.0
+        return False
     known_enough = coverage.share >= (THIN_SHARE if request.objective.prior else FEW_CELLS)
     return request.method is None and known_enough and len(request.objective.free) > 1
+
+
+def gaps_may_cluster(coverage: Coverage) -> bool:
+    """Enough to make damped steps crawl."""
+    return any(coverage.shares(mode).min() < EVEN_SHARE * coverage.share for mode in range(len(coverage.counts)))
 
 
 def fill_may_mislead(coverage: Coverage, variation2: float, error2: float, weakest2: float) -> bool:
@@ -198,6 +232,7 @@ def fill_may_mislead(coverage: Coverage, variation2: float, error2: float, weake
 
 THIN_CELLS = 30  # for each component. With more in a slice, least squares adds under 3% to the noise's variance
 THIN_SHARE = 0.5  # a slice that has more of its cells is as good as the data's design meant it to be
+LOPSIDED_WORK = 1e9  # known cells times the rank squared. Beyond it slices are large, and a prior costs many times more
 WIDTH = 10.0  # of the first prior, over the spread that would explain the data's variance
 JITTER = 0.1  # of a random start, over the same
 # A component that the bound prunes never returns, and a weak one takes tens of sweeps to find its place. On ratings
@@ -235,14 +270,20 @@ def settling(request: Request, coverage: Coverage | None, number: int) -> list[S
 
 
 def wants_prior(request: Request, coverage: Coverage | None) -> bool:
-    """A penalty of the user's is the prior that they chose. With few cells known, even slices that have many
-    leave room for a component that is small on those and huge elsewhere.
+    """A penalty of the user's is the prior that they chose.
+
+    With few cells known, even slices that have many leave room for a component that is small on those and
+    huge elsewhere. So does a slice that lacks most of its cells, as beside the scatter in fluorescence.
     """
     objective = request.objective
     if objective.prior is not None:
         return objective.prior
-    restricted = objective.penalised or objective.coupled or objective.keep_scale
-    return not restricted and (is_thin(coverage, request.rank) or few_cells_known(coverage))
+    if coverage is None or objective.penalised or objective.coupled or objective.keep_scale:
+        return False
+    modes = range(len(coverage.counts))
+    lopsided = any(((coverage.counts[mode] > 0) & (coverage.shares(mode) < THIN_SHARE)).any() for mode in modes)
+    small = coverage.known * request.rank**2 <= LOPSIDED_WORK
+    return is_thin(coverage, request.rank) or few_cells_known(coverage) or (lopsided and small)
 
 
 # ---- Passes
