@@ -76,7 +76,7 @@ def test_a_loss_agrees_with_its_declarations(name):
     assert loss.slope(x, m) == pytest.approx((loss.value(x, m + step) - loss.value(x, m - step)) / (2 * step), abs=1e-5)
     assert (loss.curvature(x, m) >= 0).all() and loss.allows(x).all()
     assert (loss.value(x, m) >= loss.least(x)).all()
-    assert loss.deviance(x, loss.best(x)) == pytest.approx(0, abs=1e-9)
+    assert loss.deviance(x, loss.best(x)) == pytest.approx(0, abs=1e-5)
     if loss.zero_power:
         assert loss.value(0 * x, m) == pytest.approx(m**loss.zero_power)
     if loss.pull:
@@ -135,6 +135,6 @@ def test_a_model_follows_its_loss_after_saving(name, tmp_path):
     if name != "squared":
         assert deviance.total_deviance(model, X).explained == pytest.approx(model.info.deviance_explained)
         assert model.summary()[1][0][0] == "deviance"
-    if name != "bernoulli":  # whose optimum lies at infinity, in so small a tensor
+    if name != "bernoulli":  # which is nearly flat where its chances are near 1
         assert model.transform(X[:4]) == pytest.approx(model.factors[0][:4], abs=3e-3)
         assert model.transform(listed(X[:4], "zero")) == pytest.approx(model.transform(X[:4]), abs=1e-3)

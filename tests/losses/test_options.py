@@ -108,6 +108,19 @@ def test_thin_ratings_are_predicted_better_than_by_their_mean(loss):
     assert np.sqrt(np.mean(errors**2)) < 0.93 * stars[:800].std()
 
 
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "huber"])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_prior_does_not_spoil_a_small_exact_tensor_with_gaps(loss, seed):
+    truth, rng = rates((10, 8, 6), 2, seed)
+    model = teracp.cp(np.where(rng.random(truth.shape) < 0.2, np.nan, truth), 2, loss=loss, init="random")
+    assert distance(model.to_dense(), truth) < 0.01
+
+
+def test_no_rate_rounds_to_zero_in_float32():
+    X = teracp.SparseTensor(np.repeat(np.arange(2)[:, None], 6, axis=1), np.float32([1e6, 2e6]), (3,) * 6)
+    assert teracp.cp(X, 2, loss="poisson", init="random").to_dense().min() > 0
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse])
 def test_starts_fixed_and_max_iter(form):
     X = form(counts())
@@ -180,6 +193,9 @@ def test_passes_and_memory_hold():
     X = counts((100, 100, 60))
     info = teracp.cp(X, 3, loss="poisson", method=teracp.Streamed(passes=6)).info
     assert info.passes <= 6 and info.stop_reason == "passes"
+    model = teracp.cp(X[:9], 3, loss="huber", method=teracp.Streamed(passes=9))
+    assert model.info.stop_reason == "passes"
+    assert model.info.rel_error == pytest.approx(distance(model.to_dense(), X[:9]), rel=1e-5)
     tracemalloc.start()
     info = teracp.cp(Counted(X), 3, loss="poisson", memory="16MB", max_iter=1).info
     peak = tracemalloc.get_traced_memory()[1]

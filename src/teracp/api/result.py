@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from ..core.algebra import column_norms
 from ..core.axes import Axes
 from ..core.canonical import canonical, divergence
 from ..core.model import FitInfo, Model
 from ..engines.resources import Resources
+from ..objectives.losses.base import TINY
 from ..objectives.losses.named import built_in
 from ..strategies.listed import Listed
 from ..strategies.outcome import Outcome
 from ..strategies.request import Request
 from ..strategies.routes import Data
 from . import constrained
+
+LEAST_PRODUCT = 1e-30  # leaves float32 eight digits of range for a small weight
 
 
 class ConvergenceWarning(UserWarning):
@@ -36,7 +40,9 @@ def model_of(outcome: Outcome, data: Data, axes: Axes, request: Request, resourc
             outcome.factors[mode][rows] = 0
         if outcome.prior:
             outcome.prior.variances[mode][rows] = 0
-    found = canonical(outcome.factors, survey.scale, data.dtype, fixed, objective.keep_sign, objective.keep_scale)
+    found = canonical(
+        outcome.factors, survey.scale, _precision(outcome, data), fixed, objective.keep_sign, objective.keep_scale
+    )
     found = constrained.finished(found, outcome, objective)
     prior = outcome.prior and outcome.prior.rescaled(found.multipliers, found.order)
     prior = prior and prior._replace(noise=prior.noise * survey.scale)
@@ -72,6 +78,17 @@ def model_of(outcome: Outcome, data: Data, axes: Axes, request: Request, resourc
     model = Model(found.weights, found.factors, axes, info, prior, None if loss.name in built_in() else loss)
     info.warnings = [text for text, _ in concerns(model, request.tol)]
     return model
+
+
+def _precision(outcome: Outcome, data: Data) -> np.dtype:
+    """The data's, unless the least rate of a positive model, before its weight, could round to zero in it."""
+    if not outcome.loss.positive or data.dtype == np.float64:
+        return data.dtype
+    least = math.prod(
+        factor.min(axis=0, where=factor > 0, initial=np.inf) / (column_norms(factor) + TINY)
+        for factor in outcome.factors
+    )
+    return data.dtype if np.min(least) > LEAST_PRODUCT else np.dtype(np.float64)
 
 
 def _unknown_rows(outcome: Outcome, request: Request, init: Any) -> list[np.ndarray]:

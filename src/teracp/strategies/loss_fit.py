@@ -52,7 +52,13 @@ def fit(problem: CellProblem, census: Census, means: Means, request: Request, re
         criterion = settings.with_weak_priors(Criterion.of(problem, census, loss, request.objective.free), request)
         fitter, scout = _fitters(criterion, means, request, resources)
     with resources.monitor.phase("solve"):
-        criterion, run, scores = _best_run(fitter, scout)
+        try:
+            criterion, run, scores = _best_run(fitter, scout)
+        except Stopped as stop:
+            if not fitter.latest:
+                raise
+            criterion, run = fitter.latest[0]
+            run.stop_reason, scores = str(stop), [run.score]
     del fitter, scout
     with resources.monitor.phase("error"):
         return _outcome(criterion, run, survey, means, scores, resources)
@@ -75,8 +81,8 @@ def _fitters(criterion: Criterion, means: Means, request: Request, resources: Re
         def descend(criterion: Criterion, start: Factors) -> Solver:
             return _until_stopped(quasi_newton(criterion, start, chosen, endless=request.tol == 0))
 
-        steps = policy.descents_searched(criterion, isinstance(problem, ListedCells), request.rank) if searches else 0
-        return Fitter(criterion, descend, tol, request, resources), _Scout(steps)
+        steps = policy.descents_searched(problem, isinstance(problem, ListedCells), request.rank) if searches else 0
+        return Fitter(criterion, descend, tol, request, resources, latest=[]), _Scout(steps)
 
     from ..engines.cellwise.ratios import SortedCells, thinned
     from ..solvers.multiplicative import multiplicative

@@ -27,6 +27,8 @@ class Fitter(NamedTuple):
     tol: float
     request: Request
     resources: Resources
+    #: The last run on all the cells, with its criterion: what there is to hand back if the next pass is stopped.
+    latest: list[tuple[Criterion, Run]] | None = None
 
     def under(self, criterion: Criterion) -> Fitter:
         return self._replace(criterion=criterion)
@@ -35,7 +37,10 @@ class Fitter(NamedTuple):
         """To its end."""
         stopping = Stopping(self.tol if tol is None else tol, max_iter or self.request.max_iter, np.dtype(np.float64))
         solver = self.solver(self.criterion, self.criterion.problem.layout.agree(start))
-        return Run(solver, stopping, self.resources).advance()
+        run = Run(solver, stopping, self.resources).advance()
+        if self.latest is not None and not self.criterion.holdout and start[0].shape[1] == self.request.rank:
+            self.latest[:] = [(self.criterion, run)]
+        return run
 
 
 class Search:
@@ -44,24 +49,35 @@ class Search:
     def __init__(self, fitter: Fitter, steps: float, rng: np.random.Generator) -> None:
         self._fitter, self._left, self._rng = fitter, steps, rng
         self._criterion, self._request, self._rank = fitter.criterion, fitter.request, fitter.request.rank
-        self._best: Factors = []
-        self._score = math.inf
+        self._best: Factors = []  #: of the present attempt, from which its moves set out
 
     def best(self, start: Factors | None) -> Factors:
-        """``start`` competes, if there is one."""
+        """Attempts are independent, since some optima are left by no single move. ``start`` joins the first."""
+        best, score = self._attempt(start)
+        for _ in range(policy.MOST_ATTEMPTS - 1):
+            if self._left <= 0:
+                break
+            other, its_score = self._attempt(None)
+            if its_score < score:
+                best, score = other, its_score
+        return best
+
+    def _attempt(self, start: Factors | None) -> tuple[Factors, float]:
+        """Move from the best point so far, until several moves in a row have failed."""
         moves = self._mixing() if self._criterion.loss.positive else self._redrawing()
-        failures = 0
+        score, failures = math.inf, 0
         for point in itertools.chain([start] if start else [], moves):
             if self._left <= 0 and not self._best:  # it has no rival, so there is no need to score it
-                return point
+                return point, score
             run = self._run(point, policy.TRIAL_STEPS)
-            failures = 0 if run.score < (1 - policy.AGREEMENT) * self._score else failures + 1
-            if run.score < self._score:
-                self._best, self._score = run.step.factors, run.score
-            exact = self._score < policy.NEARLY_EXACT
-            if self._left <= 0 or failures == policy.PATIENCE or exact or run.stop_reason == "interrupted":
+            failures = 0 if run.score < (1 - policy.AGREEMENT) * score else failures + 1
+            if run.score < score or not self._best:
+                self._best, score = run.step.factors, run.score
+            if score < policy.NEARLY_EXACT or run.stop_reason == "interrupted":
+                self._left = 0
+            if self._left <= 0 or failures == policy.PATIENCE:
                 break
-        return self._best
+        return self._best, score
 
     def _run(self, start: Factors, steps: int) -> Run:
         run = self._fitter.run(start, policy.TRIAL_TOL, steps)
@@ -69,7 +85,9 @@ class Search:
         return run
 
     def _random(self, rank: int) -> Factors:
-        return starts.random_start(self._criterion, self._request.but(rank=rank), self._rng)
+        """Starts of little spread all lead to much the same place, so only the first is one."""
+        spread = policy.FULL_SPREAD if self._best else 0.0
+        return starts.random_start(self._criterion, self._request.but(rank=rank), self._rng, spread)
 
     def _redrawing(self) -> Iterator[Factors]:
         while True:
@@ -82,11 +100,11 @@ class Search:
         yield self._fresh()
         while True:
             yield self._narrowed(Mixture(self._best).split(spare, rng).factors())
+            yield Mixture(self._best).merge_to(self._rank - 1, rng).split(1, rng).factors()
             rival = self._run(self._fresh(), policy.WIDE_STEPS).step.factors
             yield rival
             yield self._narrowed(Mixture(self._best, rival).factors(), rng)
             yield self._narrowed(Mixture(self._best).seed(spare, self._criterion, rng).factors(), rng)
-            yield Mixture(self._best).merge_to(self._rank - 1, rng).split(1, rng).factors()
 
     def _fresh(self) -> Factors:
         return self._narrowed(self._random(2 * self._rank), steps=policy.FRESH_STEPS)

@@ -75,18 +75,18 @@ def with_chosen_prior(fitter: Fitter, factors: Factors) -> tuple[Fitter, Factors
     training, held = (criterion.but(holdout=Holdout(keys, side), priors=()) for side in (False, True))
     steps = min(policy.STEPS_PER_LEVEL, request.max_iter)
     size = (_spread(criterion) / request.rank) ** (1 / len(factors))
-    best, failures, start = (math.inf, criterion.priors, factors), 0, factors
-    for level in policy.PRIOR_LEVELS:
-        priors = (_prior(criterion, request, start, level, size),)
-        run = fitter.under(training.but(priors=priors)).run(
-            starts.jittered(factors, request, rng, size), policy.LEVEL_TOL, steps
-        )
+    ladder = [(_prior(criterion, request, factors, level, size),) for level in policy.PRIOR_LEVELS]
+    best, failures = (math.inf, criterion.priors, factors), 0
+    for level, priors in zip((*policy.PRIOR_LEVELS, 0), (*ladder, criterion.priors)):
+        start = starts.jittered(factors, request, rng, size) if level >= policy.JITTERED_FROM else factors
+        run = fitter.under(training.but(priors=priors)).run(start, policy.LEVEL_TOL, steps)
         factors = run.step.factors
         if run.stop_reason == "interrupted":
             break
-        cost = held.at(factors).loss
-        failures = 0 if cost < best[0] else failures + 1
-        best = best if failures else (cost, priors, factors)
+        cost = held.at(factors).loss - held.baseline.least
+        if cost <= best[0]:  # with no cell held out, all tie and the weakest wins
+            best = cost, priors, factors
+        failures = failures + 1 if cost > (1 + policy.CLEARLY_WORSE) * best[0] else 0
         if failures == 2:
             break
     return fitter.under(criterion.but(priors=best[1])), best[2]

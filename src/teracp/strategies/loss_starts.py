@@ -39,10 +39,11 @@ def first_point(criterion: Criterion, request: Request, number: int) -> Factors:
     return drawn
 
 
-def random_start(criterion: Criterion, request: Request, rng: np.random.Generator) -> Factors:
+def random_start(criterion: Criterion, request: Request, rng: np.random.Generator, spread: float = 0.0) -> Factors:
+    """``spread`` is as in ``policy.spread_of_start``, which gives the default."""
     shape, rank, nonneg = criterion.problem.shape, request.rank, request.objective.keep_sign
     size = (typical_entry(criterion) / rank) ** (1 / len(shape))
-    spread, factors = policy.spread_of_start(criterion), []
+    spread, factors = spread or policy.spread_of_start(criterion), []
     for mode, length in enumerate(shape):
         width, least = (2 * spread, 1 - spread) if mode in nonneg else (2, -SIGNED)
         draws = rng.random((length, rank), policy.precision(request, criterion.census, shape))

@@ -43,22 +43,25 @@ ESTIMATES, STEPS_PER_ESTIMATE, SETTLED_WITHIN = 12, 4, 0.05
 CELLS_PER_UNKNOWN, CELLS_PER_COMPONENT = 20, 3
 PRIOR_LEVELS = (100, 30, 10, 3, 1, 0.3, 0.1, 0.01, 1e-3, 1e-5)  # in cells for each entry
 STEPS_PER_LEVEL, LEVEL_TOL = 40, 1e-4  # each level goes on from the last, and only has to be ranked
+JITTERED_FROM = 0.01  # a weaker prior no longer makes components alike
+CLEARLY_WORSE = 0.02  # in held-out deviance. Strong priors all leave nearly a constant, and differ by less
 
 #: Of twelve plain starts on flights at rank 8, none reached a log-likelihood of 469,000, and the worst had 438,400.
-#: Four rounds of widening and merging got half of them there, and this many seconds of mixed moves all of 24.
-SEARCH_SECONDS = 0.25
+#: Four rounds of widening and merging got half of them there, and this many seconds of mixed moves all of 60.
+SEARCH_SECONDS = 0.3
 #: Where the sample or L-BFGS is used, the first wide fit has most of the gain, and the rest is soon not worth its time.
 SAMPLED_SECONDS, DESCENT_SECONDS = 0.05, 0.12
 LEAST_SEARCHED = 50  # iterations that ``max_iter`` must allow, for a search to be worth its own
 #: Steps of a trial, of a wide model from a random start, and of one from a good start.
 TRIAL_STEPS, FRESH_STEPS, WIDE_STEPS, TRIAL_TOL = 12, 14, 8, 2e-5
-PATIENCE = 25  # trials without a gain: five rounds of the five moves
+PATIENCE, MOST_ATTEMPTS = 5, 8  # an attempt ends after a round of the five moves without a gain
 AGREEMENT = 1e-4  # scores within this share are of one optimum
 NEARLY_EXACT = 1e-3  # a score that leaves no better optimum to be found
 
 #: A search runs on a sample of this many nonzeros, or this many for each row, if that is a small part of them.
 #: On a skewed tensor of 8.7 million, one wide fit of the sample beat a plain start on the whole by 6% in likelihood.
 SAMPLE, SAMPLE_PER_ROW, LEAST_THINNING = 1 << 17, 4, 8
+FULL_SPREAD = 0.9  # see ``spread_of_start``
 SAMPLE_PRIOR = 0.02  # of a sampled count: stronger than the whole's, since the sample misses much
 
 
@@ -84,7 +87,7 @@ def spread_of_start(criterion: Criterion) -> float:
     From nearly equal components, sweeps first act as power iterations, and find what is strongest. With 0.2 for
     0.9, the log-likelihood rose by 0.4% on ICEWS14 and 0.7% on fb15k237. L-BFGS would take the plateau for an optimum.
     """
-    return 0.2 if criterion.loss.pull and criterion.problem.zeros else 0.9
+    return 0.2 if criterion.loss.pull and criterion.problem.zeros else FULL_SPREAD
 
 
 def pseudocount(request: Request, census: Census, per_cell: float) -> float:
@@ -118,11 +121,9 @@ def sweeps_searched(problem: CellProblem, rank: int, sampled: bool) -> float:
     return (SAMPLED_SECONDS if sampled else SEARCH_SECONDS) / seconds
 
 
-def descents_searched(criterion: Criterion, listed: bool, rank: int) -> float:
-    """The same for L-BFGS. With no time for a few trials, it fits one wide model if it is positive, or does without."""
-    problem, order = criterion.problem, len(criterion.problem.shape)
+def descents_searched(problem: CellProblem, listed: bool, rank: int) -> float:
+    """The same for L-BFGS, which does without a search if there is no time for a few trials."""
+    order = len(problem.shape)
     cell = 1e-8 + 1e-9 * order * rank if listed else 2e-9 + 5e-11 * rank
     steps = DESCENT_SECONDS / (1e-4 * order + cell * problem.entries + 3e-8 * sum(problem.shape) * rank**2)
-    if steps >= 4 * TRIAL_STEPS:
-        return steps
-    return 1 if criterion.loss.positive and 2 * rank <= MOST_BLOCK_RANK else 0
+    return steps if steps >= 4 * TRIAL_STEPS else 0

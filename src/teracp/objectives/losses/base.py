@@ -49,8 +49,6 @@ class Loss:
         if "value" in vars(cls):  # what a parent knew of its own value no longer holds
             for shortcut in ("zero_power", "mean_is_best", "pull", "least"):
                 setattr(cls, shortcut, vars(cls).get(shortcut, vars(Loss)[shortcut]))
-        if cls.name in Loss.defined and Loss.defined[cls.name].__module__.startswith(__package__):
-            raise ValueError(f"{cls.name!r} is the name of a built-in loss: choose another")
         Loss.defined[cls.name] = cls
 
     def value(self, x: np.ndarray, m: np.ndarray) -> np.ndarray:

@@ -14,14 +14,18 @@ from .base import Loss
 
 @functools.cache
 def built_in() -> dict[str, type[Loss]]:
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        importlib.import_module(f"{__package__}.{module.name}")
-    return {name: kind for name, kind in Loss.defined.items() if kind.__module__.startswith(__package__)}
+    found = {}
+    for file in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        members = vars(importlib.import_module(f"{__package__}.{file.name}")).values()
+        found |= {kind.name: kind for kind in members if isinstance(kind, type) and Loss in kind.__mro__[1:]}
+    return found
 
 
 def chosen(loss: Any) -> Loss:
     """From the option ``loss``."""
     if isinstance(loss, Loss) and type(loss) is not Loss:
+        if built_in().get(loss.name, type(loss)) is not type(loss):
+            raise ValueError(f"{loss.name!r} is the name of a built-in loss: give yours another")
         return loss
     if isinstance(loss, type) and issubclass(loss, Loss):
         raise TypeError(f"loss must be an instance, such as {loss.__name__}(), and not the class")
