@@ -116,6 +116,27 @@ def test_a_prior_does_not_spoil_a_small_exact_tensor_with_gaps(loss, seed):
     assert distance(model.to_dense(), truth) < 0.01
 
 
+@pytest.mark.parametrize("seed", [0, 4])
+def test_a_strong_prior_does_not_leave_the_components_alike(seed):
+    truth, rng = rates((20, 15, 10), 3, seed)
+    X = rng.poisson(truth).astype(float)
+    X[rng.random(X.shape) < 0.7] = np.nan
+    assert distance(teracp.cp(X, 3, loss="poisson").to_dense(), truth) < 0.25
+
+
+def test_a_new_slice_of_zeros_has_small_positive_rates():
+    model, empty = teracp.cp(counts(), 2, loss="poisson", init="random"), np.zeros((2, 15, 12))
+    for data in (empty, sparse(empty)):
+        rows = model.transform(data)
+        assert 0 < rows.min() and rows.max() < 1e-3
+
+
+def test_the_best_constant_of_a_vast_tensor():
+    X = teracp.SparseTensor(np.random.default_rng(0).integers(5000, size=(100, 6)), np.ones(100), (5000,) * 6)
+    info = teracp.cp(X, 1, loss="bernoulli", max_iter=2).info
+    assert info.null_deviance == pytest.approx(200 * (1 - np.log(100 / 5000.0**6)))
+
+
 def test_no_rate_rounds_to_zero_in_float32():
     X = teracp.SparseTensor(np.repeat(np.arange(2)[:, None], 6, axis=1), np.float32([1e6, 2e6]), (3,) * 6)
     assert teracp.cp(X, 2, loss="poisson", init="random").to_dense().min() > 0
@@ -141,6 +162,26 @@ def test_weights_broadcast_and_zero_means_missing():
     weighted = teracp.cp(spoilt, 2, loss="poisson", cell_weights=W, max_iter=10)
     assert weighted.info.weighted and weighted.info.unknown == [[], [3], []]
     np.testing.assert_allclose(weighted.to_dense(), teracp.cp(gaps, 2, loss="poisson", max_iter=10).to_dense(), 1e-6)
+
+
+def test_labelled_weights_broadcast_by_name():
+    xarray = pytest.importorskip("xarray")
+    X = xarray.DataArray(counts((6, 6, 6)), dims=("a", "b", "c"), coords={"a": list("uvwxyz")})
+    W = xarray.DataArray(np.arange(1.0, 7), coords={"a": list("uvwxyz")})
+    named, placed = (teracp.cp(X, 2, cell_weights=given, max_iter=5) for given in (W, W.values[:, None, None]))
+    assert named.info.objective == placed.info.objective
+    with pytest.raises(ValueError, match="different labels in a"):
+        teracp.cp(X, 2, cell_weights=W[::-1])
+
+
+@pytest.mark.parametrize("shape", [(9, 7), (1, 8, 5), (3, 4, 2, 5, 3)])
+@pytest.mark.parametrize("loss", ["poisson", "huber"])
+def test_any_order_and_layout(shape, loss):
+    X = np.asfortranarray(np.random.default_rng(0).poisson(2, shape), np.float32)
+    model = teracp.cp(X, 2, loss=loss, ridge=0.1, nonneg=[1], max_iter=40)
+    assert model.weights.dtype == np.float32 and (model.factors[1] >= 0).all()
+    assert model.info.rel_error == pytest.approx(distance(model.to_dense(), X), rel=1e-5)
+    assert model.info.deviance == pytest.approx(np.square(model.residuals(X)).sum(), rel=1e-4)
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
@@ -227,6 +268,7 @@ class Incomplete(Loss):
         ({"loss": "bernoulli"}, r"\(\d+, \d+, \d+\) holds \d+, but the bernoulli loss needs 0 or 1"),
         ({"loss": "gamma"}, "gamma loss needs above zero"),
         ({"loss": "poisson", "prior": True}, "prior=True"),
+        ({"loss": "poisson", "constraints": {0: teracp.Unimodal()}}, "constraint Unimodal"),
         ({"loss": "poisson", "init": "hosvd"}, "hosvd"),
         ({"loss": "poisson", "method": teracp.GaussNewton()}, "GaussNewton"),
         ({"loss": "huber", "method": teracp.Paracomp()}, "Paracomp"),

@@ -17,6 +17,7 @@ from .losses.base import TINY, Loss
 from .shrinkage import Shrinkage
 from .zeros import expected_squares, zeros_total
 
+NOTHING = 1e-100  # a total below this comes from the floor alone
 FLOORS = {4: 1e-18, 8: TINY}  # by the bytes of a number: the least entry that a positive loss is shown
 
 
@@ -31,7 +32,9 @@ class Baseline(NamedTuple):
     def unit(self) -> float:
         """What there is to explain. Constant data has nothing, and then any positive number will do."""
         gap = self.constant - self.least
-        return gap if gap > 1e-12 * abs(self.least) else abs(self.least) or 1.0
+        if gap > 1e-12 * abs(self.least) + NOTHING:
+            return gap
+        return abs(self.least) if abs(self.least) > NOTHING else 1.0
 
 
 class Reading(NamedTuple):

@@ -45,7 +45,7 @@ def fit(problem: CellProblem, census: Census, means: Means, request: Request, re
         raise ValueError("the squares of the data are beyond float64: multiply or divide it by a constant")
     survey = Survey(census.norm2, 1.0, Coverage(census.counts, census.mean) if census.counts else None)
     loss = settings.first_guess(request.objective.loss, census)
-    if not census.nonzeros and loss.expected(np.zeros(1))[0] == 0:
+    if not census.nonzeros and not request.shrinkage and loss.expected(np.zeros(1))[0] == 0:
         nothing = Outcome.zero(problem.shape, request.rank, problem.name, survey, deviance=0.0, null_deviance=0.0)
         return dataclasses.replace(nothing, loss=loss)
     with resources.monitor.phase("prepare"):

@@ -87,7 +87,7 @@ def with_chosen_prior(fitter: Fitter, factors: Factors) -> tuple[Fitter, Factors
         if cost <= best[0]:  # with no cell held out, all tie and the weakest wins
             best = cost, priors, factors
         failures = failures + 1 if cost > (1 + policy.CLEARLY_WORSE) * best[0] else 0
-        if failures == 2:
+        if failures >= 2 and criterion.census.known > policy.EVERY_LEVEL_BELOW:
             break
     return fitter.under(criterion.but(priors=best[1])), best[2]
 

@@ -12,6 +12,7 @@ from . import policy_losses as policy
 from .request import Request
 
 LEAST_SHARE = 1e-9  # of its column's largest: what a given entry is raised to, since zero could never grow
+JITTER = 0.7  # of an entry. With 0.2, a third of small fits stayed at one component
 SIGNED = 0.6  # entries of any sign are drawn from minus this to 2 minus this, since most data has a mean
 
 
@@ -83,7 +84,7 @@ def jittered(factors: Factors, request: Request, rng: np.random.Generator, size:
     """A strong prior makes components alike, and only noise parts them again."""
     moved = list(factors)
     for mode in request.objective.free:
-        noise = rng.uniform(-0.2, 0.2, factors[mode].shape)
+        noise = rng.uniform(-JITTER, JITTER, factors[mode].shape)
         moved[mode] = factors[mode] + noise * (factors[mode] if mode in request.objective.keep_sign else size)
     return moved
 

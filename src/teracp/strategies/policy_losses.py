@@ -43,6 +43,7 @@ ESTIMATES, STEPS_PER_ESTIMATE, SETTLED_WITHIN = 12, 4, 0.05
 CELLS_PER_UNKNOWN, CELLS_PER_COMPONENT = 20, 3
 PRIOR_LEVELS = (100, 30, 10, 3, 1, 0.3, 0.1, 0.01, 1e-3, 1e-5)  # in cells for each entry
 STEPS_PER_LEVEL, LEVEL_TOL = 40, 1e-4  # each level goes on from the last, and only has to be ranked
+EVERY_LEVEL_BELOW = 20_000  # known cells: few enough to try all levels, and to be misled by the first ones
 JITTERED_FROM = 0.01  # a weaker prior no longer makes components alike
 CLEARLY_WORSE = 0.02  # in held-out deviance. Strong priors all leave nearly a constant, and differ by less
 

@@ -97,7 +97,7 @@ class Loss:
         """The ``m`` with this expected value, or the nearest that is finite and allowed."""
         expected = np.asarray(expected, np.float64)
         if self.link != "identity":
-            expected = expected.clip(SUREST, None if self.link == "log" else 1 - SUREST)
+            expected = expected.clip(TINY if self.positive else SUREST, None if self.link == "log" else 1 - SUREST)
         m = LINKS[self.link].entries(expected)
         return np.maximum(m, TINY) if self.positive else m
 

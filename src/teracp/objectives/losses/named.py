@@ -14,10 +14,11 @@ from .base import Loss
 
 @functools.cache
 def built_in() -> dict[str, type[Loss]]:
-    found = {}
+    found: dict[str, type[Loss]] = {}
     for file in pkgutil.iter_modules([str(Path(__file__).parent)]):
         members = vars(importlib.import_module(f"{__package__}.{file.name}")).values()
-        found |= {kind.name: kind for kind in members if isinstance(kind, type) and Loss in kind.__mro__[1:]}
+        kinds = [kind for kind in members if isinstance(kind, type) and issubclass(kind, Loss) and kind is not Loss]
+        found |= {kind.name: kind for kind in kinds}
     return found
 
 
