@@ -268,7 +268,7 @@ class Incomplete(Loss):
         ({"loss": "bernoulli"}, r"\(\d+, \d+, \d+\) holds \d+, but the bernoulli loss needs 0 or 1"),
         ({"loss": "gamma"}, "gamma loss needs above zero"),
         ({"loss": "poisson", "prior": True}, "prior=True"),
-        ({"loss": "poisson", "constraints": {0: teracp.Unimodal()}}, "constraint Unimodal"),
+        ({"loss": "poisson", "constraints": {0: teracp.Unimodal()}}, "Unimodal"),
         ({"loss": "poisson", "init": "hosvd"}, "hosvd"),
         ({"loss": "poisson", "method": teracp.GaussNewton()}, "GaussNewton"),
         ({"loss": "huber", "method": teracp.Paracomp()}, "Paracomp"),

@@ -13,6 +13,7 @@ from .request import Request
 
 LEAST_SHARE = 1e-9  # of its column's largest: what a given entry is raised to, since zero could never grow
 JITTER = 0.7  # of an entry. With 0.2, a third of small fits stayed at one component
+REVIVED = 0.05  # of the largest component
 SIGNED = 0.6  # entries of any sign are drawn from minus this to 2 minus this, since most data has a mean
 
 
@@ -81,11 +82,15 @@ def balanced(factors: Factors) -> Factors:
 
 
 def jittered(factors: Factors, request: Request, rng: np.random.Generator, size: float) -> Factors:
-    """A strong prior makes components alike, and only noise parts them again."""
-    moved = list(factors)
+    """A strong prior makes components alike, and only noise parts them again. Those that it has killed are revived."""
+    moved, first = list(factors), request.objective.free[0]
+    sizes = hadamard([column_norms(factor) for factor in factors]) + np.finfo(float).tiny
     for mode in request.objective.free:
         noise = rng.uniform(-JITTER, JITTER, factors[mode].shape)
         moved[mode] = factors[mode] + noise * (factors[mode] if mode in request.objective.keep_sign else size)
+    if first in request.objective.keep_sign and not request.objective.fixed and (sizes < REVIVED * sizes.max()).any():
+        moved[first] = moved[first] * np.maximum(REVIVED * sizes.max() / sizes, 1)
+        return balanced(moved)
     return moved
 
 
