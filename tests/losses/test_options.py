@@ -128,7 +128,7 @@ def test_a_new_slice_of_zeros_has_small_positive_rates():
     model, empty = teracp.cp(counts(), 2, loss="poisson", init="random"), np.zeros((2, 15, 12))
     for data in (empty, sparse(empty)):
         rows = model.transform(data)
-        assert 0 < rows.min() and rows.max() < 1e-3
+        assert rows.min() > 0 and rows.max() < 1e-3
 
 
 def test_the_best_constant_of_a_vast_tensor():
