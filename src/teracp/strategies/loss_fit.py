@@ -45,14 +45,20 @@ def fit(problem: CellProblem, census: Census, means: Means, request: Request, re
         raise ValueError("the squares of the data are beyond float64: multiply or divide it by a constant")
     survey = Survey(census.norm2, 1.0, Coverage(census.counts, census.mean) if census.counts else None)
     loss = settings.first_guess(request.objective.loss, census)
-    if not census.nonzeros and loss.expected(np.zeros(1))[0] == 0:
+    if not census.nonzeros and not request.shrinkage and loss.expected(np.zeros(1))[0] == 0:
         nothing = Outcome.zero(problem.shape, request.rank, problem.name, survey, deviance=0.0, null_deviance=0.0)
         return dataclasses.replace(nothing, loss=loss)
     with resources.monitor.phase("prepare"):
         criterion = settings.with_weak_priors(Criterion.of(problem, census, loss, request.objective.free), request)
         fitter, scout = _fitters(criterion, means, request, resources)
     with resources.monitor.phase("solve"):
-        criterion, run, scores = _best_run(fitter, scout)
+        try:
+            criterion, run, scores = _best_run(fitter, scout)
+        except Stopped as stop:
+            if not fitter.latest:
+                raise
+            criterion, run = fitter.latest[0]
+            run.stop_reason, scores = str(stop), [run.score]
     del fitter, scout
     with resources.monitor.phase("error"):
         return _outcome(criterion, run, survey, means, scores, resources)
@@ -76,7 +82,7 @@ def _fitters(criterion: Criterion, means: Means, request: Request, resources: Re
             return _until_stopped(quasi_newton(criterion, start, chosen, endless=request.tol == 0))
 
         steps = policy.descents_searched(problem, isinstance(problem, ListedCells), request.rank) if searches else 0
-        return Fitter(criterion, descend, tol, request, resources), _Scout(steps)
+        return Fitter(criterion, descend, tol, request, resources, latest=[]), _Scout(steps)
 
     from ..engines.cellwise.ratios import SortedCells, thinned
     from ..solvers.multiplicative import multiplicative
@@ -156,11 +162,13 @@ def _outcome(
         value, error = criterion.absolute(run.step.objective), run.step.error
         loss = value - sum(prior.at(mode, factors[mode]).value for prior in criterion.priors for mode in criterion.free)
     history = [*run.history[:-1], run.history[-1]._replace(error=error, objective=criterion.relative(value))]
+    # The steps only went down. Where one seems to be below a later one, that is the rounding of float32.
+    objectives = np.maximum.accumulate([criterion.absolute(record.objective) for record in history[::-1]])[::-1]
     least, constant, _ = criterion.baseline
     first = criterion.priors[0] if criterion.priors else None
     details: dict[str, Any] = {
         "objective": value,
-        "objectives": [criterion.absolute(record.objective) for record in history],
+        "objectives": objectives.tolist(),
         "deviance": criterion.loss.deviance_scale * max(loss - least, 0.0),
         "null_deviance": criterion.loss.deviance_scale * max(constant - least, 0.0),
         "shrinkage": first.strength if first and (first.centres or isinstance(first, Pseudocounts)) else None,

@@ -8,9 +8,13 @@ import numpy as np
 
 from ..core.algebra import Factors, balancing, column_norms, hadamard
 from ..objectives.criterion import Criterion
+from . import policy_losses as policy
 from .request import Request
 
 LEAST_SHARE = 1e-9  # of its column's largest: what a given entry is raised to, since zero could never grow
+JITTER = 0.7  # of an entry. With 0.2, a third of small fits stayed at one component
+REVIVED = 0.05  # of the largest component
+SIGNED = 0.6  # entries of any sign are drawn from minus this to 2 minus this, since most data has a mean
 
 
 def typical_entry(criterion: Criterion) -> float:
@@ -37,14 +41,17 @@ def first_point(criterion: Criterion, request: Request, number: int) -> Factors:
     return drawn
 
 
-def random_start(criterion: Criterion, request: Request, rng: np.random.Generator) -> Factors:
+def random_start(criterion: Criterion, request: Request, rng: np.random.Generator, spread: float = 0.0) -> Factors:
+    """``spread`` is as in ``policy.spread_of_start``, which gives the default."""
     shape, rank, nonneg = criterion.problem.shape, request.rank, request.objective.keep_sign
     size = (typical_entry(criterion) / rank) ** (1 / len(shape))
-    factors = []
+    spread, factors = spread or policy.spread_of_start(criterion), []
     for mode, length in enumerate(shape):
-        draws = rng.random((length, rank), np.float32)
-        draws += 0.05 if mode in nonneg else -0.3
-        factors.append(draws * np.float64(2 * size))
+        width, least = (2 * spread, 1 - spread) if mode in nonneg else (2, -SIGNED)
+        draws = rng.random((length, rank), policy.precision(request, criterion.census, shape))
+        draws *= width * size
+        draws += least * size
+        factors.append(draws)
     return factors
 
 
@@ -75,11 +82,15 @@ def balanced(factors: Factors) -> Factors:
 
 
 def jittered(factors: Factors, request: Request, rng: np.random.Generator, size: float) -> Factors:
-    """A strong prior makes components alike, and only noise parts them again."""
-    moved = list(factors)
+    """A strong prior makes components alike, and only noise parts them again. Those that it has killed are revived."""
+    moved, first = list(factors), request.objective.free[0]
+    sizes = hadamard([column_norms(factor) for factor in factors]) + np.finfo(float).tiny
     for mode in request.objective.free:
-        noise = rng.uniform(-0.2, 0.2, factors[mode].shape)
+        noise = rng.uniform(-JITTER, JITTER, factors[mode].shape)
         moved[mode] = factors[mode] + noise * (factors[mode] if mode in request.objective.keep_sign else size)
+    if first in request.objective.keep_sign and not request.objective.fixed and (sizes < REVIVED * sizes.max()).any():
+        moved[first] = moved[first] * np.maximum(REVIVED * sizes.max() / sizes, 1)
+        return balanced(moved)
     return moved
 
 
