@@ -20,10 +20,10 @@ from ..objectives.criterion import Criterion, Reading
 from .driver import Solver, Step
 
 MEMORY = 8  # steps
-REFRESH = 5  # steps between new Hessians, after as many with a new one each
+EARLY, REFRESH = 3, 5  # the first steps each have new Hessians, and then one in every few
 SUFFICIENT = 1e-4  # of the promised gain, for a step to be taken
 TRIALS = 8  # lengths of one step
-LEAST_KEPT = 0.05  # of a non-negative entry, by one step
+LEAST_KEPT = 0.3  # of a non-negative entry, by one step. With 0.05, planted fits took a third more steps
 SMALLEST = 1e-14  # of its column's largest: the least non-negative entry
 DAMPING = 1e-6  # of a Hessian's diagonal, which float32 has summed
 RESOLVED = 1e-4  # an objective below which float32 would blur the last digits of the fit
@@ -151,7 +151,7 @@ def quasi_newton(criterion: Criterion, start: Factors, settings: Settings, endle
     del start
     while True:
         steps += 1
-        stuck = stuck or not _advance(descent, curved=steps <= REFRESH or steps % REFRESH == 0)
+        stuck = stuck or not _advance(descent, curved=steps <= EARLY or steps % REFRESH == 0)
         if not math.isfinite(descent.value):
             raise ValueError(f"the {criterion.loss.name} loss is not finite at the start of the fit")
         yield Step(descent.factors, descent.error, criterion.relative(descent.value))

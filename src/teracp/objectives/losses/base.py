@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -38,8 +37,8 @@ class Loss:
     mean_is_best: ClassVar[bool] = False  #: whether the constant that costs least is the data's mean
     deviance_scale: ClassVar[float] = 2.0  #: the deviance for each unit of ``value``
     #: With ``zero_power`` 1: ``1 - slope(x, m)`` as a static method of two numbers, which Numba can compile. It must
-    #: not be negative, nor rise with m. Sparse data then takes the fast multiplicative solver.
-    pull: ClassVar[Callable[[float, float], float] | None] = None
+    #: be x times a falling positive function of m. Sparse data then takes the fast multiplicative solver.
+    pull: ClassVar[Any] = None
 
     defined: ClassVar[dict[str, type[Loss]]] = {}  #: every subclass, by name
 
@@ -50,8 +49,6 @@ class Loss:
         if "value" in vars(cls):  # what a parent knew of its own value no longer holds
             for shortcut in ("zero_power", "mean_is_best", "pull", "least"):
                 setattr(cls, shortcut, vars(cls).get(shortcut, vars(Loss)[shortcut]))
-        if cls.name in Loss.defined and Loss.defined[cls.name].__module__.startswith(__package__):
-            raise ValueError(f"{cls.name!r} is the name of a built-in loss: choose another")
         Loss.defined[cls.name] = cls
 
     def value(self, x: np.ndarray, m: np.ndarray) -> np.ndarray:
@@ -100,7 +97,7 @@ class Loss:
         """The ``m`` with this expected value, or the nearest that is finite and allowed."""
         expected = np.asarray(expected, np.float64)
         if self.link != "identity":
-            expected = expected.clip(SUREST, None if self.link == "log" else 1 - SUREST)
+            expected = expected.clip(TINY if self.positive else SUREST, None if self.link == "log" else 1 - SUREST)
         m = LINKS[self.link].entries(expected)
         return np.maximum(m, TINY) if self.positive else m
 
