@@ -27,6 +27,7 @@ from ..objectives.criterion import baseline_of
 from ..objectives.losses import named
 from ..objectives.losses.base import Loss
 from ..objectives.zeros import zeros_by_row
+from .as_fitted import as_fitted
 
 PIECE = 1 << 18  # cells that are held at once
 
@@ -63,6 +64,7 @@ def variance(model: Model, expected: Any) -> np.ndarray:
 
 def total_deviance(model: Model, X: Any) -> Deviances:
     """Over the known cells of ``X``: a sparse tensor, with its zeros unless they are missing, or a dense one."""
+    model, X, _ = as_fitted(model, X)
     loss, lined_up = loss_of(model), aligned(model, X)
     data = _visitable(lined_up.data, loss)
     cells = _cells(data)
@@ -76,6 +78,7 @@ def total_deviance(model: Model, X: Any) -> Deviances:
 
 def slice_deviances(model: Model, X: Any, mode: int | str) -> np.ndarray:
     """The deviance in each slice along ``mode``, by the model's rows."""
+    model, X, _ = as_fitted(model, X)
     mode, loss, lined_up = model.axes.number(mode), loss_of(model), aligned(model, X)
     data = _visitable(lined_up.data, loss)
     _cells(data).census(loss, _axes(model, lined_up.data, X))

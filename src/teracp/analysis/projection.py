@@ -19,6 +19,7 @@ from ..engines.sparse.cells import rows_in_use
 from ..objectives.losses.base import TINY
 from ..objectives.shrinkage import Anchors, Pseudocounts, Shrinkage
 from . import new_rows
+from .as_fitted import as_fitted
 from .deviance import loss_of, slice_deviances
 
 
@@ -31,10 +32,11 @@ def transform(model: Model, X: Any, mode: int | str, fit: Callable[..., Model]) 
             mode,
             fit,
         )[0]
+    model, X, _ = as_fitted(model, X, mode)
     lined_up = aligned(model, X, free=mode)
     data, place = lined_up.data, lined_up.modes[mode]
     length = (rows_in_use(data)[1] if isinstance(data, SparseTensor) else as_tensor(data)[1]).kept[place]
-    multipliers = _as_fitted(model, mode)
+    multipliers = _multipliers(model, mode)
     factors = [factor * scale for factor, scale in zip(model.factors, multipliers)]
     factors[mode] = np.ones((length, model.rank))
     prior = (model.prior or _plain_prior(model)).rescaled(multipliers, np.arange(model.rank))
@@ -73,7 +75,7 @@ def _shrinkage(model: Model, rows: np.ndarray, place: int) -> Shrinkage | None:
     return Anchors(noise / (rows.var(axis=0) + 1e-12 * np.square(rows).mean(axis=0) + TINY), centres)
 
 
-def _as_fitted(model: Model, mode: int) -> np.ndarray:
+def _multipliers(model: Model, mode: int) -> np.ndarray:
     """Multipliers of each mode's columns that take in the weights.
 
     Under a ridge the fit spread each weight evenly over its free modes, so new rows must be judged that way.
@@ -107,7 +109,8 @@ def dense_residuals(model: Model, data: Any) -> Iterator[tuple[Box, np.ndarray]]
 
 
 def residuals(model: Model, X: Any, mode: int | str) -> np.ndarray:
-    """By the model's rows, in whatever order the data has them."""
+    """By the model's rows, in whatever order the data has them, and on the scale of the fit."""
+    model, X, _ = as_fitted(model, X)
     if model.info.loss != "squared":
         return np.sqrt(slice_deviances(model, X, mode))
     mode, lined_up = model.axes.number(mode), aligned(model, X)

@@ -26,7 +26,11 @@ def summary(model: Model) -> tuple[str, list[tuple[str, str]]]:
     """A title, and named facts."""
     names = model.modes
     sizes = " x ".join(f"{n:,}" + (f" {names[mode]}" if names else "") for mode, n in enumerate(model.shape))
-    facts = [] if model.info.stop_reason == "given" else [*_fit(model.info), *_data(model), *_factors(model)]
+    facts = (
+        []
+        if model.info.stop_reason == "given"
+        else [*_fit(model.info), *_preprocessing(model), *_data(model), *_factors(model)]
+    )
     weights = [f"{weight:.5g}" for weight in model.weights[:MOST_WEIGHTS]]
     facts.append(("weights", " ".join([*weights, "..."] if model.rank > MOST_WEIGHTS else weights)))
     facts += [("warning", text) for text in model.info.warnings]
@@ -53,6 +57,11 @@ def _fit(info: FitInfo) -> Facts:
         yield "passes", f"{info.passes:.3g}"
     if info.replicas is not None:
         yield "replicas", f"{info.replicas_kept} of {info.replicas} kept"
+
+
+def _preprocessing(model: Model) -> Facts:
+    if model.preprocessing:
+        yield "fit on", f"the data {model.preprocessing.describe(model.axes)}"
 
 
 def _data(model: Model) -> Facts:

@@ -30,6 +30,8 @@ def cp(
     *,
     loss: str | Loss = "squared",
     cell_weights: Any = None,
+    center: int | str | Sequence[int | str] | None = None,
+    scale: int | str | Sequence[int | str] | None = None,
     method: Method | None = None,
     init: Any = None,
     starts: int | None = None,
@@ -59,6 +61,9 @@ def cp(
             ``NegativeBinomial(dispersion)``, ``Huber(threshold)``, or your own ``Loss``.
         cell_weights: what each cell's loss is multiplied by: an array that broadcasts against dense X. For
             sparse X, a SparseTensor of the same cells, or an array in the order of ``X.coords``.
+        center: modes to centre across: each fiber along them loses the mean of its known cells.
+        scale: other modes, to scale within: each of their slices is then divided by its root mean square.
+            The model keeps both as ``preprocessing``, and predicts in the data's own units.
         method: ``ALS()``, ``GaussNewton()``, ``Streamed()`` or ``Paracomp()``. By default it is chosen.
         init: "random", "hosvd", a model, or ``(weights, factors)``. By default it is chosen.
         starts: keep the best of this many starts. By default, a few where they cost little.

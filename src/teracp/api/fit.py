@@ -24,10 +24,10 @@ from ..machine.checksum import checksum
 from ..machine.monitor import Monitor
 from ..machine.progress import Progress
 from ..machine.threads import Threads
-from ..strategies import routes, tuning
+from ..strategies import routes
 from ..strategies.listed import Listed
 from ..strategies.request import Request
-from . import constrained
+from . import constrained, preprocess
 from . import weights as cell_weights
 from .options import Options, request_of
 from .result import model_of
@@ -58,8 +58,10 @@ def together(comm: Any) -> contextlib.AbstractContextManager[Layout]:
 
 def fit(X: Any, rank: int, options: Options) -> Fitted:
     with _job(X, rank, options) as (data, axes, request, resources):
-        outcome, request = tuning.solve(data, request, resources)
+        outcome, request, preprocessing = preprocess.solve(data, axes, options, request, resources)
         model = None if resources.layout.rank else model_of(outcome, data, axes, request, resources, options.init)
+    if model is not None:
+        model.preprocessing = preprocessing
     return Fitted(model, outcome.stop_reason == "interrupted")
 
 

@@ -30,6 +30,8 @@ class Options:
 
     loss: Any = "squared"
     cell_weights: Any = None
+    center: Any = None
+    scale: Any = None
     method: Any = None
     init: Any = None
     starts: Any = None

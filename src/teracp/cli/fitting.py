@@ -15,7 +15,7 @@ from ..api.model import load_model
 from ..core import checks
 from ..core.seams import Layout
 from ..engines.sparse.plan import SCHEMES
-from ..io.model_file import check_model_path
+from ..io.model_file import check_holds_preprocessing, check_model_path
 from ..strategies.methods import ALS, GaussNewton, Method, Paracomp, Streamed
 from . import constraints, launcher, options
 from .options import FILE, OUTPUT, bundle, check_outputs, mode_list
@@ -25,6 +25,8 @@ METHODS = {"als": ALS, "gauss-newton": GaussNewton, "streamed": Streamed, "parac
 solving = bundle(
     "solving",
     *options.LOSS,
+    ("--center", {"type": mode_list, "metavar": "A,B", "help": "Subtract each fiber's mean along these modes."}),
+    ("--scale", {"type": mode_list, "metavar": "A,B", "help": "Divide each slice of these modes by its RMS."}),
     ("--starts", {"type": int, "help": "Keep the best of this many starts."}),
     ("--seed", {"type": int, "help": "Of every random choice. [default: 0]"}),
     ("--tol", {"type": float, "help": "Stop when the error falls by less than this share. 0 never stops early."}),
@@ -132,6 +134,8 @@ def fit(
             )
         if output:
             check_model_path(output)
+            if "center" in solving or "scale" in solving:
+                check_holds_preprocessing(output)
         settings: dict[str, Any] = {
             "method": _method(**choosing),
             "init": load_model(start) if start else init,

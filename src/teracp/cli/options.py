@@ -155,4 +155,6 @@ def model_fields(model: CPModel) -> dict[str, Any]:
     own = {"shape": model.shape, "modes": model.modes, "rank": model.rank, "weights": model.weights.tolist()}
     if model.info.deviance is not None:
         own["deviance_explained"] = model.info.deviance_explained
+    if model.preprocessing:
+        own |= {"center": list(model.preprocessing.means), "scale": list(model.preprocessing.scales)}
     return own | {"fit": model.info.fit, "iterations": model.info.iterations} | info

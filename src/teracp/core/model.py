@@ -13,6 +13,7 @@ from ..machine import memory
 from .algebra import Factors, reconstruct
 from .axes import Axes
 from .links import LINKS
+from .preprocessing import Preprocessing, Where
 from .prior import Prior
 
 
@@ -82,6 +83,7 @@ class Model:
     info: FitInfo
     prior: Prior | None = None  #: of the factors as they are here, if the fit learned one
     loss: Any = None  #: the user's own ``Loss``, if the fit had one. A file keeps only what ``info`` says of it
+    preprocessing: Preprocessing | None = None  #: what was taken out of the data, whose rest the factors model
 
     @classmethod
     def of(cls, weights: np.ndarray, factors: Factors) -> Self:
@@ -134,8 +136,16 @@ class Model:
         """The expected values of cells in which the CP tensor has these entries."""
         return LINKS[self.info.link].expected(entries)
 
+    def expected_at(self, entries: np.ndarray, where: Where) -> np.ndarray:
+        """The same for certain cells, with their means and scales put back. ``entries`` may be overwritten."""
+        expected = self.expected(entries)
+        return self.preprocessing.undo(expected, where) if self.preprocessing else expected
+
     def to_dense(self) -> np.ndarray:
-        """Every expected value, over the rows that the model keeps. It is NaN in a slice that had no known cell."""
+        """Every expected value, over the rows that the model keeps.
+
+        It is NaN in a slice that had no known cell, and in such a fiber along a centred mode.
+        """
         memory.require(math.prod(self.axes.kept) * self.weights.itemsize, memory.budget(None), "the dense array")
         first, *others = map(self.loadings, range(len(self.factors)))
-        return self.expected(reconstruct([first * self.weights, *others]))
+        return self.expected_at(reconstruct([first * self.weights, *others]), (slice(None),) * len(self.factors))

@@ -28,8 +28,11 @@ def predict(model: Model, cells: Any, unseen: str = "error") -> np.ndarray:
         for mode in np.flatnonzero(lacks.any(axis=0)).tolist():
             known = np.delete(factors[mode], model.unknown_rows(mode), axis=0)
             factors[mode] = np.vstack([factors[mode], known.mean(axis=0, dtype=np.float64)])  # which row -1 then is
-        return model.expected(evaluate(factors, found, model.weights))
-    expected = model.expected(evaluate(factors, found, model.weights))
+        expected = model.expected(evaluate(factors, found, model.weights))
+        return model.preprocessing.typical.undo(expected, found) if model.preprocessing else expected
+    expected = model.expected_at(evaluate(factors, found, model.weights), found)
+    if unseen == "error" and model.preprocessing and (unknown := np.isnan(expected)).any():
+        raise _unknown_fiber(model, found[np.argmax(unknown)])
     return np.where(lacks.any(axis=1), np.nan if unseen == "nan" else 0, expected)
 
 
@@ -82,6 +85,14 @@ def _unseen(fault: str, column: Any, place: int) -> ValueError:
     label = str(as_series(column)[place])
     return ValueError(
         f"{fault} {label!r}, so nothing is known of it: set `unseen` to 'nan' or 'typical' for such cells"
+    )
+
+
+def _unknown_fiber(model: Model, rows: np.ndarray) -> ValueError:
+    cell = ", ".join(str(model.axes.row_labels(mode)[row]) for mode, row in enumerate(rows))
+    return ValueError(
+        f"center had no known cell in the fiber through ({cell}), so its mean is not known: "
+        "set `unseen` to 'nan' or 'typical' for such cells"
     )
 
 

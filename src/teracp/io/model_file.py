@@ -16,7 +16,7 @@ from ..core.axes import Axes
 from ..core.links import LINKS
 from ..core.model import FitInfo, Model
 from ..core.prior import Prior
-from . import archive, labels, matlab
+from . import archive, labels, matlab, preprocessing
 from .compressed import ending, is_compressed, reading, writing
 from .faults import reading_of
 from .load import FORMATS
@@ -49,13 +49,21 @@ def check_model_path(path: str | os.PathLike[str]) -> None:
     )
 
 
+def check_holds_preprocessing(path: str | os.PathLike[str]) -> None:
+    """Refuse a format that would lose a model's means and scales."""
+    if _is_text(Path(path)) or ending(Path(path)) == ".csv":
+        raise ValueError(f"cannot write {path}: it cannot hold what center and scale took out, so use .npz or .mat")
+
+
 def _is_text(path: Path) -> bool:
     return ending(path) in TEXT_ENDINGS
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     check_model_path(path)
-    path = Path(path)
+    if model.preprocessing:
+        check_holds_preprocessing(path)
+    path, tables = Path(path), preprocessing.encode(model.preprocessing)
     if _is_text(path):
         _write_ktensor(model, path)
     elif ending(path) == ".csv":
@@ -63,10 +71,11 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     elif ending(path) == ".mat":
         header = {"version": VERSION, "dtype": model.weights.dtype.name, **_description(model)}
         header["prior"] = {name: array.tolist() for name, array in _prior_arrays(model).items()}
+        header["preprocessing"] = {name: table.ravel().tolist() for name, table in tables.items()}
         matlab.write_ktensor(path, model.weights, model.factors, json.dumps(header))
     else:
         arrays = {"weights": model.weights} | {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
-        archive.write(path, KIND, VERSION, _description(model), arrays | _prior_arrays(model))
+        archive.write(path, KIND, VERSION, _description(model), arrays | _prior_arrays(model) | tables)
 
 
 def _description(model: Model) -> dict[str, Any]:
@@ -98,7 +107,8 @@ def _described(
     info = FitInfo(**header["info"])
     if info.link not in LINKS:
         raise ValueError(f"the model has the link {info.link!r}, which this teracp does not know")
-    return Model(weights, factors, axes, info, _prior(arrays, axes, len(weights)))
+    prior = _prior(arrays, axes, len(weights))
+    return Model(weights, factors, axes, info, prior, preprocessing=preprocessing.decode(arrays, axes.kept))
 
 
 def is_model(path: Path) -> bool:
@@ -139,7 +149,7 @@ def _read_matlab(path: Path) -> Model:
         raise ValueError(f"{path} has format version {header['version']}, which needs a newer teracp")
     dtype = checks.working_dtype(header["dtype"])
     factors = [factor.astype(dtype, order="C") for factor in factors]
-    return _described(header, weights.astype(dtype), factors, header.get("prior", {}))
+    return _described(header, weights.astype(dtype), factors, header.get("prior", {}) | header.get("preprocessing", {}))
 
 
 def _write_ktensor(model: Model, path: Path) -> None:
