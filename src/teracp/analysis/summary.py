@@ -26,11 +26,9 @@ def summary(model: Model) -> tuple[str, list[tuple[str, str]]]:
     """A title, and named facts."""
     names = model.modes
     sizes = " x ".join(f"{n:,}" + (f" {names[mode]}" if names else "") for mode, n in enumerate(model.shape))
-    facts = (
-        []
-        if model.info.stop_reason == "given"
-        else [*_fit(model.info), *_preprocessing(model), *_data(model), *_factors(model)]
-    )
+    facts: list[tuple[str, str]] = []
+    if model.info.stop_reason != "given":
+        facts += [*_fit(model.info), *_preprocessing(model), *_data(model), *_factors(model)]
     weights = [f"{weight:.5g}" for weight in model.weights[:MOST_WEIGHTS]]
     facts.append(("weights", " ".join([*weights, "..."] if model.rank > MOST_WEIGHTS else weights)))
     facts += [("warning", text) for text in model.info.warnings]
