@@ -103,6 +103,10 @@ def least_loss(factors: Factors) -> float:
     It is the last squared singular value of an unfolding. While the residual is smaller than this,
     the residual cannot hide a component that is worth more than one that the model has.
     """
-    grams = [gram(factor) for factor in factors]
+    return least_loss_of([gram(factor) for factor in factors])
+
+
+def least_loss_of(grams: Sequence[np.ndarray]) -> float:
+    """The same from the factors' Gram matrices."""
     products = (hadamard(grams, skip=mode) @ own for mode, own in enumerate(grams))
     return max(float(np.linalg.eigvals(product).real.min()) for product in products)

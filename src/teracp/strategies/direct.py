@@ -8,7 +8,7 @@ import math
 from ..solvers.driver import Run
 from . import policy, solving
 from .outcome import Outcome
-from .redraw import redraw_weakest
+from .redraw import hides_nothing, redraw_weakest
 from .search import Race, Search, best_of
 from .starts import starting_points
 
@@ -21,7 +21,7 @@ def solve(search: Search, method: str, sparse: bool) -> Outcome:
     race = Race(search, starting_points(problem, request), effort)
     with search.resources.monitor.phase("solve"):
         best = best_of(redraw_weakest(search, run, rescue) for run in race)
-        if scouts and best.stop_reason == "converged":
+        if scouts and best.stop_reason == "converged" and not hides_nothing(problem, best):
             best = _scouted(search, best)
     race.improved_to(best.score)
     return Outcome.of(problem, best, method, search.resources, **race.details)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.algebra import Factors, gram, hadamard, times
+from ..core.algebra import Factors, gram, hadamard, least_loss_of, times
 from ..core.seams import Problem, Rows
 from ..machine.arrays import host
 from ..solvers.driver import Run
@@ -90,6 +90,14 @@ def _with_new(search: Search, start: Factors, component: int, aimed: bool, numbe
         factor[:, component] = column[:, 0] / np.sqrt(problem.layout.sum(float(np.square(column).sum())))
     start[first][:, component] = 0  # so the others are undisturbed until it is solved for
     return Start(start, cold=bool(request.objective.penalised))
+
+
+def hides_nothing(problem: Problem, run: Run) -> bool:
+    """For data with gaps: whether the residual is too small to hold a component like the weakest that the run has."""
+    assert problem.coverage is not None
+    factors = run.step.factors
+    weakest2 = min(problem.coverage.share * least_loss_of(_grams(problem, factors)), _worth(problem, factors).min())
+    return bool(problem.layout.agree(run.step.error**2 * problem.norm2 < weakest2))
 
 
 def _grams(problem: Problem, factors: Factors) -> Factors:
