@@ -1,6 +1,7 @@
 """CP (CANDECOMP/PARAFAC) decomposition of dense, sparse and out-of-core tensors."""
 
 from . import gallery
+from .analysis.holdout import split
 from .analysis.match import match
 from .api.cp import Interrupted, cp
 from .api.model import CPModel, load_model
@@ -49,6 +50,7 @@ __all__ = [
     "partition",
     "save",
     "select_rank",
+    "split",
     "split_half",
     "ttv",
 ]

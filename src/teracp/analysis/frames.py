@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ..core import checks
-from ..core.alignment import listed_rows
 from ..core.axes import TEXT
 from ..core.model import Model
-from ..core.prediction import row_of
-from ..core.tensor import SparseTensor
 from ..io.atomic import replacing
 
 
@@ -57,28 +53,6 @@ def top(model: Model, count: int, mode: int | str | None) -> pd.DataFrame:
                 (component, model.axes.name(m), *pair) for pair in zip(row_index(model, m, rows), loadings[rows])
             ]
     return pd.DataFrame(records, columns=["component", "mode", "label", "loading"])
-
-
-def recommend(model: Model, given: Mapping[Any, Any], mode: int | str | None, count: int, known: Any) -> pd.Series:
-    axes = model.axes
-    if not isinstance(given, Mapping):
-        raise TypeError("given must be a dict from modes to labels")
-    rows = {(m := axes.number(key)): row_of(model, m, label) for key, label in given.items()}
-    open_modes = [m for m in range(len(model.shape)) if m not in rows]
-    target = open_modes[0] if mode is None and len(open_modes) == 1 else None if mode is None else axes.number(mode)
-    if target not in open_modes:
-        raise ValueError("name the one mode to recommend from, and do not give a label for it")
-    assert target is not None
-    parts = (f[rows[m]] if m in rows else f.sum(axis=0) for m, f in enumerate(model.factors) if m != target)
-    scores = model.factors[target] @ (model.weights * np.prod(list(parts), axis=0))
-    scores[model.unknown_rows(target)] = -np.inf
-    if known is not None:
-        if not isinstance(known, SparseTensor):
-            raise TypeError("known must be a SparseTensor, whose listed cells are then left out")
-        scores[listed_rows(axes, known, rows, target)] = -np.inf
-    best = largest(scores, checks.whole(count, "the number of items"))
-    best = best[np.isfinite(scores[best])]
-    return pd.Series(scores[best], row_index(model, target, best), name="score")
 
 
 def as_text(cell: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import click
 
-from . import checking, examples, figures, fitting, launcher, models, rank, tensors
+from . import checking, daily, examples, figures, fitting, launcher, models, rank, tensors
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -27,6 +27,10 @@ for _command in (
     tensors.partition,
     models.show,
     models.predict,
+    daily.recommend,
+    daily.update,
+    daily.split,
+    daily.evaluate,
     models.report,
     figures.plot,
     checking.outliers,
