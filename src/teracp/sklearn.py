@@ -77,7 +77,9 @@ class CPRegressor(RegressorMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         checked = validate_data(self, X, dtype=None, reset=False)
-        rows = np.stack([own.get_indexer(column) for own, column in zip(self.categories_, _columns(X, checked))], axis=1)
+        rows = np.stack(
+            [own.get_indexer(column) for own, column in zip(self.categories_, _columns(X, checked))], axis=1
+        )
         return self.model_.predict(np.where(rows < 0, self.model_.shape, rows), unseen="typical")
 
     def __sklearn_tags__(self) -> Any:

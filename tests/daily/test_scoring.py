@@ -57,6 +57,7 @@ def test_labels_new_rows_and_unseen(counts):
     assert set(model.recommend({"user": rows}, "item")["item"]) == set(range(10))
     assert set(model.recommend({"user": rows[0]}, "item").index) == set(range(10))
     assert not set(model.recommend({"user": rows}, "item", known=new)["item"]) & set(new.labels[1])
+    assert model.recommend(pd.DataFrame({"user": ["u 1"], "place": "Oslo"}), "item", 2).place_.tolist() == [1, 2]
     assert model.recommend(pd.DataFrame({"user": []}), "item").empty
     with pytest.raises(ValueError, match=r"nobody.*unseen"):
         model.recommend(pd.DataFrame({"user": ["u 1", "nobody"]}), "item")
@@ -117,7 +118,8 @@ def test_ratings_with_an_unseen_label():
 
 def test_rankings(counts):
     train, test = teracp.split(counts, 0.1)
-    model = teracp.cp(train, 3, loss="poisson", max_iter=40)
+    model = teracp.cp(train, 3, max_iter=40)
+    model.factors[1] += np.random.default_rng(0).normal(0, 1e-3, (30, 3))  # so that rounding breaks no tie
     scores, dense, taken = model.evaluate(test, "item", 5, train), model.to_dense(), counts.to_dense() > 0
     popular = np.broadcast_to(np.bincount(train.coords[:, 1])[:, None], dense.shape)
     for column, guess in (("model", dense), ("baseline", popular)):

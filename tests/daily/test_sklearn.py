@@ -24,7 +24,9 @@ def test_a_search_finds_the_rank_of_labelled_cells():
     rng = np.random.default_rng(0)
     truth = reconstruct([rng.normal(1, 1, (length, 2)) for length in (15, 12, 5)])
     cells = rng.integers(truth.shape, size=(900, 3))
-    X = pd.DataFrame({"user": [f"u{user}" for user in cells[:, 0]], "item": cells[:, 1] + 2**60, "size": cells[:, 2] / 2})
+    X = pd.DataFrame(
+        {"user": [f"u{user}" for user in cells[:, 0]], "item": cells[:, 1] + 2**60, "size": cells[:, 2] / 2}
+    )
     y = truth[*cells.T] + rng.normal(0, 0.05, len(X))
     search = GridSearchCV(CPRegressor(), {"rank": [1, 2]}, cv=KFold(3)).fit(X, y)
     assert search.best_params_ == {"rank": 2} and search.best_score_ > 0.98

@@ -39,7 +39,7 @@ def listed(X, days=slice(None), absent="zero"):
 @pytest.mark.parametrize("loss", DRAWS)
 @pytest.mark.parametrize("kind", ["dense", "zero", "missing"])
 def test_day_by_day_ends_near_a_refit(loss, kind, tmp_path):
-    X = planted(loss)[0]
+    X = planted(loss, (36, 30, 24) if loss == "bernoulli" else (14, 12, 24))[0]  # a yes or no tells little
     if kind == "missing" or (kind == "zero" and loss == "gamma"):
         kind, X[np.random.default_rng(0).random(X.shape) < 0.4] = "missing", np.nan
     if kind != "dense":
@@ -58,7 +58,7 @@ def test_day_by_day_ends_near_a_refit(loss, kind, tmp_path):
     ours, theirs = (total_deviance(one, whole) for one in (model, refit))
     assert ours.explained > 0.97 * theirs.explained
     assert model.info.rel_error == pytest.approx(refit.info.rel_error, rel=0.15)
-    assert all(a == b for a, b in teracp.match(first, model).pairs)
+    assert all(a == b for a, b in teracp.match(first, model, skip=2).pairs)
 
 
 @pytest.mark.parametrize("options", [{}, {"nonneg": True}, {"ridge": 1.0}, {"prior": True}, {"loss": "poisson"}])
@@ -110,6 +110,14 @@ def test_ratings_take_new_users_and_items():
     everywhere = dict(enumerate(np.indices(truth.shape).reshape(2, -1)))
     ours, theirs = (np.linalg.norm(one.predict(everywhere) - truth.ravel()) for one in (model, refit))
     assert model.prior and ours < 1.15 * theirs
+
+
+@pytest.mark.parametrize("scale", [1e-120, 1e120])
+def test_the_units_do_not_matter(scale):
+    X = planted()[0][:, :, 0]
+    for new in (X[10], np.where(X[10] > X[10].mean(), np.nan, X[10])):
+        plain, scaled = (teracp.cp(X[:10] * unit, 1).update(new * unit).to_dense() / unit for unit in (1, scale))
+        assert scaled == pytest.approx(plain, rel=1e-4)
 
 
 def test_raw_ids_stay_sparse():

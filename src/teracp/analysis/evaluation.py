@@ -136,7 +136,11 @@ def _rankings(model: Model, test: _Test, target: int, count: int, known: SparseT
         starts, rows = bounds[part.start : part.stop + 1] - mine.start, cells[mine, target]
         for ranker, scores in enumerate([queries.scores(part), np.tile(popularity, (len(starts) - 1, 1))]):
             places[ranker, mine] = _places(scores, starts, rows, exclusions.pairs(part))
-    gains = {f"hits@{count}": places <= count, "mrr": 1 / places, f"ndcg@{count}": (places <= count) / np.log2(1 + places)}
+    gains = {
+        f"hits@{count}": places <= count,
+        "mrr": 1 / places,
+        f"ndcg@{count}": (places <= count) / np.log2(1 + places),
+    }
     return {name: tuple(gain.mean(axis=1).tolist()) for name, gain in gains.items()}
 
 

@@ -75,7 +75,9 @@ def _in_time(data: SparseTensor | np.ndarray, axes: Axes, mode: int, share: floa
     parts = []
     for kept in (order[:cut], order[cut:]):
         shape = (*axes.shape[:mode], len(kept), *axes.shape[mode + 1 :])
-        own = dataclasses.replace(axes, shape=shape, labels=(*axes.labels[:mode], labels[kept], *axes.labels[mode + 1 :]))
+        own = dataclasses.replace(
+            axes, shape=shape, labels=(*axes.labels[:mode], labels[kept], *axes.labels[mode + 1 :])
+        )
         if isinstance(data, SparseTensor):
             places = np.full(len(labels), -1)
             places[kept] = np.arange(len(kept))

@@ -64,7 +64,9 @@ class Queries:
         self.count = max(map(len, rows.values()), default=1)
         self._omitted = [mode for mode in range(len(model.shape)) if mode != target and mode not in rows]
         self._averaged = has_gaps(model) or model.info.link in ("log", "logit")
-        self._factors = {mode: self.outside[mode] if mode in self.outside else with_typical(model, mode) for mode in rows}
+        self._factors = {
+            mode: self.outside[mode] if mode in self.outside else with_typical(model, mode) for mode in rows
+        }
         self._weights = model.weights.astype(np.float64)
         for mode in self._omitted:
             own = model.factors[mode][known_rows(model, mode)]
@@ -112,7 +114,9 @@ class Exclusions(NamedTuple):
         groups = np.zeros(queries.count + len(cells), np.int64)
         for place, (mode, rows) in enumerate(queries.rows.items()):
             column = np.concatenate([rows, cells[:, mode]]) + 1
-            groups = np.unique(groups * (column.max(initial=0) + 1) + column, return_inverse=True)[1] if place else column
+            groups = (
+                np.unique(groups * (column.max(initial=0) + 1) + column, return_inverse=True)[1] if place else column
+            )
         length = queries.model.axes.kept[queries.target]
         keys, own = np.sort(groups[queries.count :] * length + cells[:, queries.target]), groups[: queries.count]
         keys = keys[np.diff(keys, prepend=-1) > 0]

@@ -48,9 +48,12 @@ def recommend(model: Model, given: Any, mode: int | str | None, count: int, know
     index, expected = row_index(model, target).take(best[lines, places]), model.expected(scores[lines, places])
     if shown is None:
         return pd.Series(expected, index, name="score")
-    found = pd.DataFrame({"label": index, "place": places + 1, "score": expected})
-    found.columns = [index.name, "place", "score"]
-    return pd.concat([shown.take(lines).reset_index(drop=True), found], axis=1)
+    found = shown.take(lines).reset_index(drop=True)
+    for name, column in ((index.name, index), ("place", places + 1), ("score", expected)):
+        while name in found:
+            name += "_"
+        found[name] = column
+    return found
 
 
 def _for_one(model: Model, rows: dict[int, int], target: int, count: int, known: SparseTensor | None) -> pd.Series:

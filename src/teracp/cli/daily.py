@@ -17,7 +17,9 @@ from .checking import csv_option, model_argument
 from .figures import one_mode
 from .options import FILE, OUTPUT, check_outputs
 
-count_option = click.option("-n", "count", type=click.IntRange(1), default=10, show_default=True, help="Places in a list.")
+count_option = click.option(
+    "-n", "count", type=click.IntRange(1), default=10, show_default=True, help="Places in a list."
+)
 
 
 def _known(path: Path | None, reading: dict[str, Any]) -> Any:
@@ -142,7 +144,9 @@ def update(
 @click.option("--by", type=one_mode, metavar="MODE", help="Hold out this mode's last slices. [default: random cells]")
 @click.option("--seed", type=int, default=0, show_default=True)
 @options.reading
-def split(file: Path, train: Path, test: Path, share: float, by: int | str | None, seed: int, reading: dict[str, Any]) -> None:
+def split(
+    file: Path, train: Path, test: Path, share: float, by: int | str | None, seed: int, reading: dict[str, Any]
+) -> None:
     """Write a tensor as two with shared labels: one to fit, and one to evaluate on."""
     check_outputs([file], [train, test])
     parts = split_tensor(load(file, **reading), share, by=by, seed=seed)

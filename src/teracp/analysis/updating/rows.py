@@ -18,7 +18,7 @@ from ...machine.threads import spans
 from ...objectives.constraints.hals import LONG, descend
 from ...objectives.losses.base import TINY
 from .past import Past, known_cells
-from .sums import JITTER, PIECE
+from .sums import JITTER, LEAST_DIAGONAL, PIECE
 
 REPLAYED = 32  # made-up cells for each component
 HESSIANS = 1 << 22  # numbers that a block of rows may hold in them
@@ -29,7 +29,12 @@ LEAST_SHARE = 0.01  # of a positive entry that one step leaves, since the loss i
 
 @kernel
 def _add_cells(
-    rows: np.ndarray, fibers: np.ndarray, slopes: np.ndarray, curvatures: np.ndarray, first: np.ndarray, second: np.ndarray
+    rows: np.ndarray,
+    fibers: np.ndarray,
+    slopes: np.ndarray,
+    curvatures: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
 ) -> None:
     for cell in range(len(rows)):
         row, fiber = rows[cell], fibers[cell]
@@ -104,7 +109,7 @@ class RowUpdate:
         # Each component draws cells where it is large, so that none is missed, and one more draws them evenly.
         rng, fibers, chances, even = np.random.default_rng(past.model.info.seed), [], [], []
         for other in others:
-            masses = np.column_stack([abs(past.factors[other]) + TINY, np.ones(len(shares[other]))])
+            masses = np.column_stack([abs(past.factors[other]) + LEAST_DIAGONAL, np.ones(len(shares[other]))])
             masses *= shares[other][:, None]
             masses /= masses.sum(axis=0)
             rows = np.concatenate([rng.choice(len(masses), REPLAYED, p=column) for column in masses.T])
@@ -181,7 +186,7 @@ class RowUpdate:
             m = entries[part] = self._allowed(np.einsum("cr,cr->c", fibers, current[owners]))
             _add_cells(owners, fibers, loss.slope(x, m), loss.curvature(x, m), gradient, hessian)
         diagonal = hessian.reshape(len(current), -1)[:, :: rank + 1]
-        diagonal += 2 * doubt + JITTER * diagonal + TINY**0.5
+        diagonal += 2 * doubt + JITTER * diagonal + LEAST_DIAGONAL
         move = self._move(mode, hessian, gradient, current)
         if past.prior:
             self.variances[mode][block.rows] = 2 * past.prior.noise**2 / loss.deviance_scale / diagonal

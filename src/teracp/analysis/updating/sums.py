@@ -19,6 +19,7 @@ from .past import Past
 
 PIECE = 1 << 18  # numbers that are gathered at once
 JITTER = 1e-12  # of a system's diagonal, which holds a row where it is if nothing else does
+LEAST_DIAGONAL = 1e-290  # the same for a component that has died, and below that of data of any scale
 
 
 class NewCells:
@@ -67,7 +68,7 @@ def least_squares(past: Past, cells: NewCells) -> Iterator[Factors]:
         for mode in past.free:
             stiffness, centres = pulls[mode]
             system = hadamard(grams, skip=mode) + stiffness
-            jitter = JITTER * system.diagonal() + TINY
+            jitter = JITTER * system.diagonal() + LEAST_DIAGONAL
             system += np.diag(jitter)
             rhs = old[mode] @ hadamard(crossed, skip=mode) + cells.mttkrp(factors, mode)
             rhs += centres * scales[mode] @ stiffness + factors[mode] * jitter

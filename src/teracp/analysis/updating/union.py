@@ -10,7 +10,7 @@ import numpy as np
 from ...core.alignment import mode_order, row_map
 from ...core.axes import TEXT, Axes
 from ...core.foreign import as_tensor
-from ...core.labelled import labelled
+from ...core.labelled import Labelled, labelled
 from ...core.source import Source
 from ...core.tensor import SparseTensor
 from ...engines.sparse.cells import rows_in_use
@@ -50,6 +50,7 @@ class _Mode(NamedTuple):
 def union_of(ours: Axes, X: Any, mode: int | None) -> Union:
     """Rows go by label, or by index in a sparse tensor. Without labels, the slices along ``mode`` are appended."""
     order = len(ours.shape)
+    X = np.asarray(X) if isinstance(X, list | tuple) else X
     if len(getattr(X, "shape", ())) == order - 1 and not isinstance(X, SparseTensor) and not hasattr(X, "columns"):
         X, mode = _as_slice(ours, X, mode)
     data, theirs = as_tensor(X)
@@ -77,19 +78,21 @@ def union_of(ours: Axes, X: Any, mode: int | None) -> Union:
 def _as_slice(ours: Axes, X: Any, mode: int | None) -> tuple[Any, int]:
     """One slice, with the mode that it lacks."""
     order = len(ours.shape)
-    data, axes = as_tensor(X)
+    names = getattr(X, "dims", None) or getattr(X, "modes", None)
     if mode is None:
-        fitting = [m for m in range(order) if ours.name(m) not in (axes.names or ())]
+        fitting = [m for m in range(order) if ours.name(m) not in (names or ())]
         if len(fitting) > 1:
-            fitting = [m for m in fitting if tuple(np.delete(ours.kept, m)) == axes.shape]
+            fitting = [m for m in fitting if tuple(np.delete(ours.kept, m)) == tuple(X.shape)]
         if len(fitting) != 1:
             raise ValueError("the data has one mode less than the model: give `mode`, along which it is a new slice")
         (mode,) = fitting
     if hasattr(X, "dims"):
         return X.expand_dims(ours.name(mode), mode), mode
-    array = np.expand_dims(Source(data).whole(), mode)
-    names = axes.names and (*axes.names[:mode], ours.name(mode), *axes.names[mode:])
-    return labelled(array, Axes(array.shape, names, (*axes.labels[:mode], None, *axes.labels[mode:]))), mode
+    if not isinstance(X, Labelled):
+        return np.expand_dims(X, mode), mode
+    array = np.expand_dims(np.asarray(X), mode)
+    names = names and (*names[:mode], ours.name(mode), *names[mode:])
+    return labelled(array, Axes(array.shape, names, (*X.labels[:mode], None, *X.labels[mode:]))), mode
 
 
 def _appended_mode(ours: Axes, lengths: list[int], by_label: list[bool], sparse: bool) -> int | None:
