@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..analysis.summary import summary
 from ..core import prediction
 from ..core.model import Model
 from ..io.model_file import read_model, save_model
+from .daily import Daily
 from .examined import Examined
 from .fit import fit
 from .options import Options
@@ -25,7 +25,7 @@ def _fit(X: Any, rank: int, **options: Any) -> Model:
     return model
 
 
-class CPModel(Examined):
+class CPModel(Examined, Daily):
     """The sum over r of ``weights[r]`` times the outer product of the factors' columns r.
 
     It unpacks as ``weights, factors``, so TensorLy's functions take it. A fitted model has unit
@@ -66,16 +66,6 @@ class CPModel(Examined):
         Under another loss than squares, it is the root of the slice's deviance.
         """
         return projection.residuals(self, X, mode)
-
-    def recommend(self, given: Mapping[Any, Any], mode: int | str | None = None, n: int = 10, known: Any = None) -> Any:
-        """The ``n`` rows of ``mode`` with the highest values, as a pandas Series by label.
-
-        ``given`` maps other modes to a label each, and modes that it omits are summed over. Rows that
-        the SparseTensor ``known`` lists together with those labels are left out.
-        """
-        from ..analysis.frames import recommend
-
-        return recommend(self, given, mode, n, known)
 
     def top(self, n: int = 10, mode: int | str | None = None) -> Any:
         """A data frame of the ``n`` largest loadings, by magnitude, of each component in each mode."""

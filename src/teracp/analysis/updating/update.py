@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...core import checks
-from ...core.algebra import Factors, column_norms
+from ...core.algebra import Factors, column_norms, gram, hadamard
 from ...core.model import Model
 from ...core.tensor import SparseTensor, sparse_of
 from ...machine.threads import Threads
@@ -23,8 +23,9 @@ from .sums import NewCells, least_squares, rates
 from .union import Union, union_of
 
 SWEEPS = 50
-SETTLED = 0.01  # of the first sweep's move in each mode: a sweep that moves none further is the last
-ROUNDING = 1e-10  # of a factor's norm: no move at all
+#: Of the squared change that the first sweep made to the tensor: a sweep that makes less is the last.
+SETTLED = 1e-4
+ROUNDING = 1e-20  # of the tensor's squared norm: no change at all
 
 
 def update(model: Model, X: Any, mode: int | str | None, half_life: float | None) -> Model:
@@ -62,8 +63,14 @@ def update(model: Model, X: Any, mode: int | str | None, half_life: float | None
         unknown=[own.tolist() for own in unknown] if any(map(len, unknown)) else [],
         starts=1,
         agreeing=1,
-        **dict.fromkeys(["passes", "bytes_folded", "replicas", "replicas_kept", "objective"]),
-        **{name: [] for name in ("lead_in", "objectives", "warnings")},  # type: ignore[arg-type]
+        passes=None,
+        bytes_folded=None,
+        replicas=None,
+        replicas_kept=None,
+        objective=None,
+        lead_in=[],
+        objectives=[],
+        warnings=[],
     )
     norms = np.ones((len(factors), model.rank))
     norms[past.free] = [column_norms(factors[free]) for free in past.free]
@@ -147,10 +154,12 @@ def _settle(sweeps: Iterator[Factors], factors: Factors) -> tuple[Factors, int, 
     """The last factors, the number of sweeps, and whether they had stopped moving."""
     enough = None
     for count, following in enumerate(itertools.islice(sweeps, SWEEPS), 1):
-        moves = np.array([np.linalg.norm(after - before) for before, after in zip(factors, following)])
+        grams = [gram(factor) for factor in following]
+        moves = (gram(after - before) for before, after in zip(factors, following))
+        change = sum(np.vdot(move, hadamard(grams, skip=mode)) for mode, move in enumerate(moves))
         factors = following
         if enough is None:
-            enough = SETTLED * moves + ROUNDING * np.array([np.linalg.norm(factor) for factor in factors])
-        if (moves <= enough).all():
+            enough = SETTLED * change + ROUNDING * hadamard(grams).sum()
+        if change <= enough:
             return factors, count, True
     return factors, SWEEPS, False
