@@ -65,12 +65,15 @@ class Queries:
         self._omitted = [mode for mode in range(len(model.shape)) if mode != target and mode not in rows]
         self._averaged = has_gaps(model) or model.info.link in ("log", "logit")
         self._factors = {
-            mode: self.outside[mode] if mode in self.outside else with_typical(model, mode) for mode in rows
+            mode: with_typical(model, mode) if (own < 0).any() else model.factors[mode] for mode, own in rows.items()
         }
+        self._factors.update(self.outside)
         self._weights = model.weights.astype(np.float64)
         for mode in self._omitted:
-            own = model.factors[mode][known_rows(model, mode)]
-            self._weights *= own.sum(axis=0, dtype=np.float64) / (len(own) if self._averaged else 1)
+            factor, unknown = model.factors[mode], model.unknown_rows(mode)
+            self._weights *= factor.sum(axis=0, dtype=np.float64) - factor[unknown].sum(axis=0, dtype=np.float64)
+            if self._averaged:
+                self._weights /= len(factor) - len(unknown)
         if self.outside and is_preprocessed(model):
             raise ValueError("a model that was fitted with center or scale ranks only for the labels that it has")
 
@@ -81,7 +84,8 @@ class Queries:
     def scores(self, part: slice) -> np.ndarray:
         """A line for each query, which ``model.expected`` turns into expected values without changing its order."""
         model = self.model
-        scores = self._predicted(part) if is_preprocessed(model) else self.vectors(part) @ model.factors[self.target].T
+        factor = model.factors[self.target]
+        scores = self._predicted(part) if is_preprocessed(model) else self.vectors(part).astype(factor.dtype) @ factor.T
         scores[:, model.unknown_rows(self.target)] = -np.inf
         return scores
 

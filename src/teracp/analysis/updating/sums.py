@@ -100,6 +100,8 @@ def rates(past: Past, cells: NewCells) -> Iterator[Factors]:
             pulls = 1 - past.loss.slope(cells.values, evaluate(factors, cells.coords, ones) + TINY)
             total = events[mode] + factors[mode] * cells.mttkrp(factors, mode, pulls)
             exposure = hadamard(sums, skip=mode) + TINY
-            factors[mode] = 2 * total / (exposure + np.sqrt(exposure**2 + 8 * info.ridge * total))
+            if info.ridge:
+                exposure = (exposure + np.sqrt(exposure**2 + 8 * info.ridge * total)) / 2
+            factors[mode] = total / exposure
             sums[mode] = factors[mode].sum(axis=0)
         yield [factor / scale for factor, scale in zip(factors, scales)]

@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ...core.alignment import mode_order, row_map
 from ...core.axes import TEXT, Axes
@@ -118,14 +119,27 @@ def _by_label(ours: Axes, mode: int, theirs: Axes, place: int) -> _Mode:
     bins = ours.reading(mode).unit, theirs.reading(place).unit
     if bins[0] != bins[1] and (all(bins) or (bins[0] and theirs.readings)):
         raise ValueError(f"{name} is binned by {bins[0]}, and the data {f'by {bins[1]}' if bins[1] else 'is not'}")
-    rows = row_map(ours, mode, theirs, place)
-    rows = np.arange(len(own)) if rows is None else rows.astype(np.int64)
+    rows = _equal_labels(own, other)
+    if rows is None:
+        rows = row_map(ours, mode, theirs, place)
+        rows = np.arange(len(own)) if rows is None else rows.astype(np.int64)
     unseen = rows < 0
     rows[unseen] = len(own) + np.arange(unseen.sum())
     if np.bincount(rows).max() > 1 or len(np.unique(other[unseen])) < unseen.sum():
         raise ValueError(f"several of the data's labels are one row of the model's {name}: make them one label")
     labels = _joined(own, other[unseen], name) if unseen.any() else own
     return _Mode(len(labels), labels, np.arange(len(own)), rows)
+
+
+def _equal_labels(own: np.ndarray, other: np.ndarray) -> np.ndarray | None:
+    """``row_map``, where no label can be another spelling of one of ours. Reading them would be most of an update."""
+    if own.dtype != other.dtype or own.dtype.kind not in "iuMT":
+        return None
+    index, asked = (pd.Index(labels, object if labels.dtype == TEXT else None) for labels in (own, other))
+    if not index.is_unique:
+        return None
+    rows = index.get_indexer(asked)
+    return None if own.dtype == TEXT and (rows < 0).any() else rows
 
 
 def _joined(own: np.ndarray, added: np.ndarray, name: str) -> np.ndarray:

@@ -15,7 +15,7 @@ from ...core.algebra import Factors, column_norms, gram, hadamard
 from ...core.model import Model
 from ...core.tensor import SparseTensor, sparse_of
 from ...machine.threads import Threads
-from ..ranking import has_gaps
+from ..ranking import has_gaps, is_preprocessed
 from .account import account, new_slices
 from .past import Past, past_of
 from .rows import RowUpdate
@@ -24,6 +24,7 @@ from .union import Union, union_of
 
 SWEEPS = 50
 #: Of the squared change that the first sweep made to the tensor: a sweep that makes less is the last.
+#: Going on changed the scores on flights, MovieLens and planted counts by less than 0.1%.
 SETTLED = 1e-4
 ROUNDING = 1e-20  # of the tensor's squared norm: no change at all
 
@@ -89,7 +90,7 @@ def update(model: Model, X: Any, mode: int | str | None, half_life: float | None
 
 def _check_model(model: Model) -> None:
     info = model.info
-    if getattr(model, "preprocessing", None):
+    if is_preprocessed(model):
         raise ValueError("update cannot take new data into a model that was fitted with center or scale")
     if info.weighted:
         raise ValueError("update cannot honour cell_weights, which a model does not keep")
