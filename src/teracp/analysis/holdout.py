@@ -39,7 +39,7 @@ def split(X: Any, test: float = 0.2, *, by: int | str | None = None, seed: int =
         )
         return train, held_out
     held = ~np.isnan(data)
-    held[held.copy()] = _drawn(np.count_nonzero(held), test, rng)
+    held[held.copy()] = _drawn(int(held.sum()), test, rng)
     return _dense(np.where(held, np.nan, data), axes), _dense(np.where(held, data, np.nan), axes)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ def has_gaps(model: Model) -> bool:
     info = model.info
     if info.absent is not None:
         return info.absent == "missing"
-    return info.known is not None and info.known < np.prod(model.axes.kept, dtype=np.float64)
+    return info.known is not None and info.known < math.prod(model.axes.kept)
 
 
 def is_preprocessed(model: Model) -> bool:

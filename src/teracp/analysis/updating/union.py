@@ -62,7 +62,8 @@ def union_of(ours: Axes, X: Any, mode: int | None) -> Union:
         mode = _appended_mode(ours, [theirs.shape[place] for place in places], by_label, sparse)
     if sparse:
         cells, theirs = rows_in_use(data)
-        data = SparseTensor(cells.coords[:, places], data.values, np.take(theirs.kept, places), absent=data.absent)
+        shape = [theirs.kept[place] for place in places]
+        data = SparseTensor(cells.coords[:, places], data.values, shape, absent=data.absent)
     else:
         data = np.transpose(Source(data).whole(), places).astype(np.float64)
     modes = []
