@@ -1,6 +1,7 @@
 """CP (CANDECOMP/PARAFAC) decomposition of dense, sparse and out-of-core tensors."""
 
 from . import gallery
+from .analysis.holdout import split
 from .analysis.match import match
 from .api.cp import Interrupted, cp
 from .api.losses import Huber, Loss, NegativeBinomial
@@ -53,6 +54,7 @@ __all__ = [
     "partition",
     "save",
     "select_rank",
+    "split",
     "split_half",
     "ttv",
 ]
