@@ -29,7 +29,7 @@ def has_gaps(model: Model) -> bool:
 
 
 def is_preprocessed(model: Model) -> bool:
-    return bool(getattr(model, "preprocessing", None))
+    return bool(model.preprocessing)
 
 
 def known_rows(model: Model, mode: int) -> np.ndarray:

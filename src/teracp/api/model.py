@@ -48,7 +48,7 @@ class CPModel(Examined, Daily):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the format that ``path`` ends with, atomically: by default our .npz, which ``load_model`` reads."""
-        if os.fspath(path).lower().endswith(".csv"):
+        if os.fspath(path).lower().endswith(".csv") and not self.preprocessing:  # which save_model refuses
             self.to_csv(path)
         else:
             save_model(self, path)
@@ -63,7 +63,8 @@ class CPModel(Examined, Daily):
     def residuals(self, X: Any, mode: int | str = 0) -> np.ndarray:
         """The norm of ``X - M`` in each slice along ``mode``, over the known cells. Large ones are outliers.
 
-        Under another loss than squares, it is the root of the slice's deviance.
+        Under another loss than squares, it is the root of the slice's deviance. With ``center`` or ``scale``, it is
+        measured on the data as they leave it.
         """
         return projection.residuals(self, X, mode)
 
