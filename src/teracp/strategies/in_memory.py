@@ -22,7 +22,7 @@ from ..engines.masked import pattern_columns
 from ..engines.resources import Resources
 from ..machine import arrays, memory
 from ..machine.threads import Threads
-from . import compressed, direct, filled, policy, solving
+from . import compressed, direct, filled, footprint, policy, solving
 from .methods import ALS, GaussNewton
 from .outcome import Outcome
 from .request import Request
@@ -94,7 +94,7 @@ def _sized(source: Source, request: Request, resources: Resources, found: Survey
         request.method is None and (fills or policy.newton_pays(len(shape), rank, source.size))
     )
     scratch = 2 * min(whole, arrays.CARD_BYTES) if resources.card else _scratch(source, rank, resources.threads)
-    need = copy + scratch + solving.working_bytes(shape, request, newton)
+    need = copy + scratch + footprint.working_bytes(shape, request, newton)
     need += request.objective.coupling_bytes(source.shape, rank, coverage is not None and not fills)
     need += residual_bytes(shape, size, rank, resources.threads.count, fills)
     if fills:

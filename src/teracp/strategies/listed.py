@@ -18,7 +18,7 @@ from ..engines.resources import Resources
 from ..engines.sparse import plan as plans
 from ..engines.sparse.cells import Cells, RowFormat, rows_in_use, slice_sums
 from ..machine import memory
-from . import direct, policy, solving
+from . import direct, footprint, policy, solving
 from .methods import ALS, GaussNewton
 from .outcome import Outcome
 from .request import Request
@@ -134,7 +134,7 @@ def plan(data: Listed, request: Request, resources: Resources) -> ListedPlan:
     request = request.but(objective=dataclasses.replace(request.objective, prior=prior))
     newton = isinstance(method, GaussNewton)
     # An engine's plan counts the factors that ALS holds.
-    reserved = solving.working_bytes(cells.shape, request, newton, None if newton else 0)
+    reserved = footprint.working_bytes(cells.shape, request, newton, None if newton else 0)
     reserved += request.objective.coupling_bytes(shape, rank, coverage is not None)
     reserved += cells.values.nbytes if scale != 1 else 0
     if coverage is None:

@@ -23,7 +23,7 @@ from ..machine.arrays import inverse
 from ..machine.threads import Threads, spans
 from ..solvers.damped import balanced
 from ..solvers.driver import Record
-from . import solving
+from . import footprint
 from .compressed import solve_core
 from .methods import Paracomp
 from .outcome import Outcome
@@ -75,7 +75,7 @@ def _plan_blocks(
     readers = min(resources.threads.count, CARD_LANES) if resources.card else resources.threads.count
     matrices = count * sum(n * length for n, length in zip(replica, shape)) * size
     replicas = 8 * count * math.prod(replica)
-    solving_bytes = solving.working_bytes(shape, request, newton=True) + 8 * count * request.rank * sum(replica)
+    solving_bytes = footprint.working_bytes(shape, request, newton=True) + 8 * count * request.rank * sum(replica)
     fixed = matrices + max((2 + 2 * readers) * replicas, 8 * max(shape) ** 2 + replicas + solving_bytes)
 
     def needed(block: Sequence[int]) -> int:
