@@ -15,7 +15,7 @@ from ..engines.dense.engine import DenseProblem, Stored
 from ..engines.resources import Resources
 from .request import PENCIL, SUBSPACE, Request
 
-CORE_COPIES = 4
+CORE_COPIES = 2  # beyond those that compressing counts
 ROUNDS = 10  # of the power method
 
 
@@ -30,7 +30,8 @@ def algebraic_start(problem: DenseProblem, request: Request, resources: Resource
         return None
     shape = tuple(map(math.prod, groups))
     sizes = core_shape(shape, rank)
-    needed = working_bytes(shape, problem.dtype.itemsize, sizes) + CORE_COPIES * 8 * math.prod(sizes)
+    needed = working_bytes(shape, problem.dtype.itemsize, sizes, resources.threads.count)
+    needed += CORE_COPIES * 8 * math.prod(sizes)
     if needed > min(resources.room, resources.memory):
         return None
     merged = DenseProblem(

@@ -12,13 +12,16 @@ import numpy as np
 from ..core.algebra import peak, safe_scale
 from ..core.axes import Axes
 from ..core.seams import Coverage, Problem, all_rows
+from ..core.sorting import STEP
 from ..core.tensor import SparseTensor
+from ..engines.dense.compress import BASIS_COPIES
 from ..engines.masked import MaskedProblem, pattern_columns
 from ..engines.resources import Resources
 from ..engines.sparse import plan as plans
-from ..engines.sparse.cells import Cells, RowFormat, rows_in_use, slice_sums
+from ..engines.sparse.cells import Cells, RowFormat, renumbering_bytes, rows_at_most, rows_in_use, slice_sums
 from ..machine import memory
-from . import direct, footprint, policy, solving
+from ..machine.threads import Threads
+from . import direct, footprint, solving
 from .methods import ALS, GaussNewton
 from .outcome import Outcome
 from .request import Request
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 
 FLOAT64 = np.dtype(np.float64)
 FLOAT32_CELLS = 2**80  # with more, float32 cannot hold the products of unit columns
+FIBER_BYTES = 64  # for each cell, while the cells are sorted into one mode's fibers
 GRAM_BYTES = 12 << 20  # of the blocks of rows' own Gram matrices that a thread holds
 
 
@@ -130,20 +134,43 @@ def plan(data: Listed, request: Request, resources: Resources) -> ListedPlan:
         order = plans.update_order(shape, data.nnz, RowFormat.of(rank, dtype))
     scale = safe_scale(resources.layout.max(peak(cells.values)), data.dtype)
     coverage = _coverage(data, scale, resources) if data.absent == "missing" else None
-    prior = policy.wants_prior(request, coverage)
-    request = request.but(objective=dataclasses.replace(request.objective, prior=prior))
-    newton = isinstance(method, GaussNewton)
-    # An engine's plan counts the factors that ALS holds.
-    reserved = footprint.working_bytes(cells.shape, request, newton, None if newton else 0)
-    reserved += request.objective.coupling_bytes(shape, rank, coverage is not None)
+    request = footprint.with_prior_decided(request, coverage)
+    reserved = _beside_engines(cells, shape, request, coverage is not None, resources.threads.count)
     reserved += cells.values.nbytes if scale != 1 else 0
     if coverage is None:
         values, pattern = plan_engine(cells, rank, dtype, scheme, order, resources, reserved), None
     else:
-        reserved += 8 * sum(shape) + resources.threads.count * max(GRAM_BYTES, 64 * rank**2)
+        prior = bool(request.objective.prior)
         values, pattern = _plan_masked(data, rank, prior, dtype, scheme, order, resources, reserved)
     needed = reserved + values.memory + (pattern.memory + 4 * len(cells) if pattern else 0)
     return ListedPlan(values, pattern, order, dtype, scale, coverage, needed)
+
+
+def _beside_engines(cells: Cells, shape: tuple[int, ...], request: Request, gaps: bool, threads: int) -> int:
+    """An engine's plan counts the factors that ALS holds."""
+    newton, rank = isinstance(request.method, GaussNewton), request.rank
+    needed = footprint.solver_bytes(cells.shape, request, newton, None if newton else 0)
+    needed += request.objective.coupling_bytes(shape, rank, gaps)
+    if columns := footprint.hosvd_columns(request):
+        bases = 8 * columns * (BASIS_COPIES * max(shape) + min(len(cells), max(*shape, STEP)))
+        needed = max(needed, bases + FIBER_BYTES * len(cells))
+    return needed + (8 * sum(shape) + threads * max(GRAM_BYTES, 64 * rank**2) if gaps else 0)
+
+
+def raw_ids_bytes(tensor: SparseTensor, request: Request, threads: Threads) -> int:
+    """Enough to number a tensor's ids and fit it by least squares, found without numbering them."""
+    cells, gaps = Cells(tensor.coords, tensor.values, rows_at_most(tensor, threads)), tensor.absent == "missing"
+    prior = gaps if request.objective.prior is None else request.objective.prior
+    if not request.objective.shaped:
+        request = request.but(objective=dataclasses.replace(request.objective, prior=prior))
+    order = tuple(range(tensor.ndim))
+    if gaps:
+        engine = plans.flat_plan(cells, RowFormat.of_moments(request.rank, prior), order, threads)
+    else:
+        (engine,) = plans.candidates(cells, RowFormat.of(request.rank, FLOAT64), "coo", order, threads)
+    held = tensor.coords.nbytes + tensor.values.nbytes + 8 * sum(cells.shape)  # new coordinates, and scaled values
+    fitting = held + engine.memory + _beside_engines(cells, cells.shape, request, gaps, threads.count)
+    return max(fitting, renumbering_bytes(tensor))
 
 
 def _coverage(data: Listed, scale: float, resources: Resources) -> Coverage:

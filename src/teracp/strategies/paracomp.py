@@ -16,7 +16,7 @@ from ..engines.dense.compress import core_problem
 from ..engines.dense.engine import Stored
 from ..engines.resources import Resources
 from ..engines.streamed.passes import Glance, Passes
-from ..engines.streamed.plan import StreamPlan
+from ..engines.streamed.plan import SLACK, StreamPlan
 from ..engines.streamed.scan import Scanner, Stopped, Term
 from ..machine import memory
 from ..machine.arrays import inverse
@@ -36,6 +36,8 @@ SPARE_REPLICAS = 10
 BLOCK = 500
 CARD_LANES = 3  # the arithmetic dwarfs the copies
 STACK_ROWS = 400  # of the stacked matrices that go through one matrix product
+MERGE_ROWS, PANEL_ROWS = 1024, 512  # of those matrices and of their normal equations, in one product of the merge
+REPLICA_COPIES = 8  # that the fit of one takes
 
 
 class ParacompPlan(NamedTuple):
@@ -75,8 +77,11 @@ def _plan_blocks(
     readers = min(resources.threads.count, CARD_LANES) if resources.card else resources.threads.count
     matrices = count * sum(n * length for n, length in zip(replica, shape)) * size
     replicas = 8 * count * math.prod(replica)
-    solving_bytes = footprint.working_bytes(shape, request, newton=True) + 8 * count * request.rank * sum(replica)
-    fixed = matrices + max((2 + 2 * readers) * replicas, 8 * max(shape) ** 2 + replicas + solving_bytes)
+    solving_bytes = footprint.solver_bytes(shape, request, newton=True) + 8 * count * request.rank * sum(replica)
+    stacked = 2 * min(max(MERGE_ROWS, *replica), count * max(replica))
+    merging = 8 * max(shape) * (max(shape) + stacked + min(resources.threads.count * PANEL_ROWS, max(shape)))
+    on_replica = REPLICA_COPIES * 8 * math.prod(replica)
+    fixed = SLACK + matrices + max((2 + 2 * readers) * replicas, replicas + solving_bytes + max(merging, on_replica))
 
     def needed(block: Sequence[int]) -> int:
         return fixed + readers * size * math.prod(block) * (3 + 2 * -(-STACK_ROWS // max(block)))
@@ -217,13 +222,13 @@ def _unstack(matrices: np.ndarray, factors: dict[int, np.ndarray], threads: Thre
 
     kept, (_, size, length) = list(factors), matrices.shape
     normal = np.zeros((length, length))
-    for some in spans(len(kept), 1024 // size):
-        rows = matrices[kept[some]].reshape(-1, length).astype(np.float64)
+    for some in spans(len(kept), MERGE_ROWS // size):
+        rows = matrices[kept[some]].reshape(-1, length).astype(np.float64, copy=False)
 
         def add(panel: slice, rows: np.ndarray = rows) -> None:
             normal[panel, panel.start :] += rows[:, panel].T @ rows[:, panel.start :]
 
-        threads.map(add, spans(length, 512))
+        threads.map(add, spans(length, PANEL_ROWS))
     rhs = sum(matrices[p].T @ factor for p, factor in factors.items())
     return cho_solve(cho_factor(normal.T, lower=True, overwrite_a=True, check_finite=False), rhs, check_finite=False)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.algebra import Factors, gram, hadamard, inner, least_loss
-from ..core.seams import Slope, Survey
+from ..core.seams import Coverage, Slope, Survey
 from ..core.source import Source
 from ..engines.dense.compress import Tucker
 from ..engines.resources import Resources
@@ -21,9 +21,10 @@ from ..engines.streamed.identity import digest
 from ..engines.streamed.passes import Passes
 from ..engines.streamed.problem import StreamedProblem
 from ..engines.streamed.scan import Scanner, Stopped
+from ..machine.memory import NotEnoughMemory
 from ..solvers.damped import Pace, balanced, damped_steps, step_at
 from ..solvers.driver import EXACT, Run, Solver, Step, Stopping
-from . import policy, solving
+from . import footprint, in_memory, policy, solving
 from .compressed import refine_compressed, solve_compressed
 from .filled import false_components, in_problem_units, without
 from .methods import Method, Streamed
@@ -34,6 +35,7 @@ from .starts import Start, starting_point
 from .stream_starts import from_sample, from_sketch
 
 FIRST_DAMPING = 1e-4  # a start that has come this far is good
+START_COPIES = 2  # of the factors, that a start of the user's adds
 
 #: Yields each better point that it measures, and returns whether the start needs nothing but refining.
 Stage = Generator[Step, None, bool]
@@ -58,9 +60,34 @@ def checkpoint_of(request: Request, method: Method) -> Checkpoint | None:
     return Checkpoint(request.checkpoint, {**settings, "init": init, **request.wording})
 
 
-def plan(source: Source, request: Request, resources: Resources, by_rows: bool = False) -> StreamedPlan:
-    found = plans.plan(source, request.rank, resources.memory, resources.threads.count, resources.card, by_rows)
-    return StreamedPlan(resources.layout.agree(found))
+def _needs(source: Source, request: Request, by_rows: bool) -> plans.Needs:
+    extra = request.objective.coupling_bytes(source.shape, request.rank, by_rows)
+    extra += footprint.leaders_bytes(source.shape, request)
+    extra += START_COPIES * footprint.factor_bytes(source.shape, request.rank) if request.has_start else 0
+    return plans.Needs(source, request.rank, by_rows, extra)
+
+
+def _takes_rows(request: Request, coverage: Coverage | None) -> bool:
+    """Whether the fit is by each row's own equations."""
+    if request.objective.couples_empty_rows(coverage):
+        return True
+    return policy.wants_prior(request, coverage) or policy.is_thin(coverage, request.rank)
+
+
+def plan(source: Source, request: Request, resources: Resources) -> StreamedPlan:
+    """Gaps are not known before the first pass, unless the data is at hand and they decide whether it fits."""
+
+    def blocks(by_rows: bool) -> plans.StreamPlan:
+        extra, threads = _needs(source, request, by_rows).extra, resources.threads.count
+        return plans.plan(source, request.rank, resources.memory, threads, resources.card, by_rows, extra)
+
+    by_rows = bool(request.objective.prior)
+    if not by_rows and not resources.card and resources.layout.size == 1 and in_memory.is_ready(source, None):
+        try:
+            plans.readers_by_rows(_needs(source, request, True), blocks(False), resources.memory, None)
+        except NotEnoughMemory:
+            by_rows = _takes_rows(request, in_memory.surveyed(source, resources).coverage)
+    return StreamedPlan(resources.layout.agree(blocks(by_rows)))
 
 
 def solve(source: Source, planned: StreamedPlan, request: Request, resources: Resources) -> Outcome:
@@ -217,9 +244,7 @@ class _Fit:
         return exact or self._layout.agree(slope.error2 < share * least_loss(factors))
 
     def _is_thin(self) -> bool:
-        if self._request.objective.couples_empty_rows(self.problem.coverage):
-            return True
-        return bool(self._request.objective.prior) or policy.is_thin(self.problem.coverage, self._request.rank)
+        return _takes_rows(self._request, self.problem.coverage)
 
     def _damped(self) -> Solver:
         """Each pass gives the gradient, and so one step in every mode."""
@@ -242,7 +267,8 @@ class _Fit:
     def _by_rows(self) -> Solver:
         """Each row's own equations, at a pass for each mode and one to measure."""
         scanner, request = self._scanner, self._request
-        readers = plan(scanner.source, request, scanner.resources, by_rows=True).blocks.readers
+        needs, resources = _needs(scanner.source, request, by_rows=True), scanner.resources
+        readers = self._layout.agree(plans.readers_by_rows(needs, scanner.plan, resources.memory, resources.card))
         problem = StreamedProblem(scanner, self.problem.survey, readers)
         least_gain, before = 2 * policy.PASS_TOL if request.tol is None else 0.0, math.inf
         with contextlib.closing(solving.alternating(problem, Start(self._best.factors, cold=False), request)) as sweeps:

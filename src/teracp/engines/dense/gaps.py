@@ -75,12 +75,12 @@ class GapsProblem(Problem):
     def known_energies(self, factors: Factors) -> np.ndarray:
         return known_energies(self.stored.data, self.stored.by_axis(factors), self.products)
 
-    def filled(self, guess: Factors) -> Filled:
-        return Filled(self._less(guess, cut=len(self.shape) - 1))
+    def filled(self, guess: Factors, cut: int) -> Filled:
+        return Filled(self._less(guess, cut))
 
 
 class Filled:
-    """The tensor with a model's values in its gaps, as a matrix U of its fibers along the last axis.
+    """The tensor with a model's values in its gaps, as a matrix U of its leading axes by the others.
 
     That is the residual plus the model, so a product with it is the sum of two.
     """

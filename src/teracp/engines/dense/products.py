@@ -15,6 +15,7 @@ from ...machine.threads import SERIAL, Threads, shares, spans
 COMPILED_ENTRIES = 1 << 24  # below this, loading the kernels takes longer than they save
 COMPILED_RESIDUAL = 1 << 25  # entries times the rank
 COMPILED_RANK = 48  # above this, BLAS is as good
+LEAST_FIBERS = 64  # in one product of ``covariance``
 PARALLEL_WORK = 1 << 21  # multiplications that are worth a thread
 
 
@@ -93,7 +94,7 @@ class Products:
                 total += (weighted @ fibers * unit) @ fibers.T
             return host(total)
 
-        boxes = boxes_of(outer, inner, max(piece(x) // length, 64))
+        boxes = boxes_of(outer, inner, max(piece(x) // length, LEAST_FIBERS))
         ways = self.ways(x.size * len(weighted))
         return np.sum(self.threads.map(share, [boxes[part] for part in shares(len(boxes), ways)]), axis=0).T
 

@@ -46,12 +46,16 @@ def working_bytes(shape: Sequence[int], itemsize: int, rank: int, threads: int, 
     """What measuring the error takes on the host, and with ``slopes`` the gradient too."""
     cut = cheapest_cut(shape)
     height, width = math.prod(shape[:cut]), math.prod(shape[cut:])
-    needed = rank * (3 * width + height // shape[cut - 1])
+    head, last = height // shape[cut - 1], shape[cut - 1]
+    needed = itemsize * rank * (3 * width + head)
     if slopes:
-        panel = min(max(PANEL_SCRATCHES * CACHE_BYTES // itemsize, LEAST_ROWS * max(width, shape[-1])), height * width)
-        sums = 2 * threads * (2 * width + height // shape[cut - 1] + shape[cut - 1])
-        needed += rank * (sums + height * width // math.prod(shape[-2:])) + threads * panel
-    return needed * itemsize
+        sums = 2 * width + head + (last if head > 1 else 0)
+        needed += 8 * rank * (threads + 2) * sums + threads * panel_bytes(height, width, itemsize)
+    return needed
+
+
+def panel_bytes(height: int, width: int, itemsize: int) -> int:
+    return min(max(PANEL_SCRATCHES * CACHE_BYTES, LEAST_ROWS * width * itemsize), height * width * itemsize)
 
 
 class Residual:
@@ -113,10 +117,17 @@ class Residual:
         """The gradients are by axis. They come from the residual itself, so a small one loses nothing."""
         xp, rank, cut = self._xp, self._rank, self._cut
         weights, head, last = (xp.ascontiguousarray(matrix.T) for matrix in (self.right, self._head, self._last))
+        # Under a single head, threads have different rows of the last leading axis, and can share its sums.
+        shared = xp.zeros(last.shape) if len(self._head) == 1 else None
 
         def share(panels: Iterator[Panel]) -> tuple[Any, ...]:
             """The squared error, and the residual multiplied in all but: the head, the last leading axis, the rest."""
-            error2, sums = 0.0, [xp.zeros(matrix.shape) for matrix in (head, last, self.right)]
+            error2 = 0.0
+            sums = [
+                xp.zeros(head.shape),
+                xp.zeros(last.shape) if shared is None else shared,
+                xp.zeros(self.right.shape),
+            ]
             for (outer, inner), _, left, difference, squares in panels:
                 node = self.serial.contract(difference[:, :, None], weights).reshape(rank, -1, inner.stop - inner.start)
                 error2 += squares
@@ -125,11 +136,11 @@ class Residual:
                 sums[2] += self.serial.contract(difference[None], left)[:, 0]
             return error2, *sums
 
-        error2, of_head, of_last, of_rest = (
-            functools.reduce(operator.add, parts) for parts in zip(*self.each_share(share))
-        )
+        errors, heads, lasts, rests = zip(*self.each_share(share))
+        error2, of_head, of_rest = (functools.reduce(operator.add, parts) for parts in (errors, heads, rests))
+        of_last = functools.reduce(operator.add, lasts) if shared is None else shared
         mttkrps = [*_by_axis(of_head, self._factors[: cut - 1]), of_last.T, *_by_axis(of_rest, self._factors[cut:])]
-        return Slope(error2, [-mttkrp for mttkrp in mttkrps])
+        return Slope(error2, [np.negative(mttkrp, out=mttkrp) for mttkrp in mttkrps])
 
 
 def _by_axis(node: np.ndarray, factors: Factors) -> Factors:

@@ -17,6 +17,7 @@ from ...core.tensor import SparseTensor
 from ...machine.threads import Threads, shares, spans
 
 RAW_IDS = 1 << 20  # a longer mode, with at most a quarter of its rows in use, keeps only those
+ESTIMATE_MARGIN = 1.1  # five times the usual error of a count by hashes
 SATURATED = 0.9  # share of distinct tuples above which merging the rest is not worth a sort
 
 
@@ -84,7 +85,7 @@ class Cells:
             return min(cells, len(self))
         if key not in self.counts:
             full = len(modes) > 2 and self.distinct(modes[:-1], threads) == len(self)
-            estimate = len(self) if full else min(self._estimate(modes, threads), cells)
+            estimate = len(self) if full else min(self.estimate(modes, threads), cells)
             self.counts[key] = len(self) if estimate > SATURATED * len(self) else estimate
         return self.counts[key]
 
@@ -98,7 +99,7 @@ class Cells:
             )
         return self.popularity.get((mode, rows), 0.0)
 
-    def _estimate(self, modes: tuple[int, ...], threads: Threads) -> int:
+    def estimate(self, modes: tuple[int, ...], threads: Threads) -> int:
         """The least of n uniform hashes is about 1/n. Over 4096 buckets that is good to 2%."""
         from .kernels import lowest_hashes
 
@@ -153,6 +154,16 @@ def renumbering_bytes(tensor: SparseTensor) -> int:
     if not long or "cells" in tensor.prepared:
         return 0
     return tensor.nnz * (16 * long + 4 * tensor.ndim + 24)
+
+
+def rows_at_most(tensor: SparseTensor, threads: Threads) -> tuple[int, ...]:
+    """A bound on the shape that ``rows_in_use`` gives, which takes no memory."""
+    cells, rows = Cells(tensor.coords, tensor.values, tensor.shape), list(tensor.shape)
+    for mode, length in enumerate(tensor.shape):
+        if length > RAW_IDS and tensor.labels[mode] is None:
+            ids = min(math.ceil(ESTIMATE_MARGIN * cells.estimate((mode,), threads)), tensor.nnz)
+            rows[mode] = max(ids, 1) if 4 * ids <= length else length
+    return tuple(rows)
 
 
 def _distinct(ids: np.ndarray) -> np.ndarray:
