@@ -159,7 +159,7 @@ def _beside_engines(cells: Cells, shape: tuple[int, ...], request: Request, gaps
 
 def raw_ids_bytes(tensor: SparseTensor, request: Request, threads: Threads) -> int:
     """Enough to number a tensor's ids and fit it by least squares, found without numbering them."""
-    cells, gaps = Cells(tensor.coords, tensor.values, rows_at_most(tensor, threads)), tensor.absent == "missing"
+    cells, gaps = Cells(tensor.coords, tensor.values, rows_at_most(tensor)), tensor.absent == "missing"
     prior = gaps if request.objective.prior is None else request.objective.prior
     if not request.objective.shaped:
         request = request.but(objective=dataclasses.replace(request.objective, prior=prior))

@@ -121,6 +121,8 @@ class _Fit:
         self._false = np.zeros(request.rank, bool)  # the best point's components that lie in the gaps
         self._bases: Factors = []
         self._best, self._slope = Step([], math.inf, math.inf), Slope(math.inf, [])
+        self._offers = 0
+        self._withheld: Step | None = None  # the best point, if it is better than the last step
         self.details: dict[str, int] = {}
 
     def steps(self) -> Solver:
@@ -132,6 +134,8 @@ class _Fit:
                 return "exact"  # a tensor of zeros
             return (yield from self._by_rows() if self._is_thin() else self._damped())
         except Stopped as stop:
+            if self._withheld:
+                yield self._withheld
             return stop.args[0]
 
     def _sample(self) -> Stage:
@@ -238,7 +242,12 @@ class _Fit:
         step = step_at(self.problem, self._request.objective, factors, slope)
         if step.objective < self._best.objective:
             self._best, self._slope = step, slope
-            yield step._replace(measured=True, settling=self._is_thin())
+            self._offers += 1
+            step = step._replace(measured=True, settling=self._is_thin())
+            if step.settling and 2 * self._offers > self._request.max_iter:  # the rest are for the objective itself
+                self._withheld = step
+            else:
+                yield step
         share = self.problem.coverage.share if self.problem.coverage else 1.0
         exact = self._best.error <= EXACT[self._passes.dtype.itemsize]
         return exact or self._layout.agree(slope.error2 < share * least_loss(factors))
@@ -276,6 +285,7 @@ class _Fit:
                 factors = [factor.copy() for factor in step.factors]  # a later pass may be cut short
                 prior = step.prior and step.prior._replace(variances=[mode.copy() for mode in step.prior.variances])
                 error = math.sqrt(problem.residual(factors) / problem.norm2)
+                self._withheld = None
                 yield step._replace(factors=factors, error=error, measured=True, prior=prior)
                 if 0 <= before - step.objective < least_gain * step.objective:
                     break

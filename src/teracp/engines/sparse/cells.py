@@ -14,7 +14,7 @@ from ...core.sealed import seal
 from ...core.seams import Layout
 from ...core.sorting import STEP, index_dtype, run_heads
 from ...core.tensor import SparseTensor
-from ...machine.threads import Threads, shares, spans
+from ...machine.threads import SERIAL, Threads, shares, spans
 
 RAW_IDS = 1 << 20  # a longer mode, with at most a quarter of its rows in use, keeps only those
 ESTIMATE_MARGIN = 1.1  # five times the usual error of a count by hashes
@@ -156,12 +156,12 @@ def renumbering_bytes(tensor: SparseTensor) -> int:
     return tensor.nnz * (16 * long + 4 * tensor.ndim + 24)
 
 
-def rows_at_most(tensor: SparseTensor, threads: Threads) -> tuple[int, ...]:
+def rows_at_most(tensor: SparseTensor) -> tuple[int, ...]:
     """A bound on the shape that ``rows_in_use`` gives, which takes no memory."""
     cells, rows = Cells(tensor.coords, tensor.values, tensor.shape), list(tensor.shape)
     for mode, length in enumerate(tensor.shape):
         if length > RAW_IDS and tensor.labels[mode] is None:
-            ids = min(math.ceil(ESTIMATE_MARGIN * cells.estimate((mode,), threads)), tensor.nnz)
+            ids = min(math.ceil(ESTIMATE_MARGIN * cells.estimate((mode,), SERIAL)), tensor.nnz)
             rows[mode] = max(ids, 1) if 4 * ids <= length else length
     return tuple(rows)
 
