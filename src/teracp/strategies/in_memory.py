@@ -129,8 +129,7 @@ class _Sizes:
         columns = [footprint.hosvd_columns(request)] * len(shape)
         start = compress.basis_bytes(shape, self.itemsize, columns, self.threads) + 2 * self.factors
         if self.fills:
-            start += compress.filled_bytes(shape, self.itemsize, self.core, self.rank, self.threads)
-            start += footprint.RESTING_COPIES * self.factors
+            start += self.filling() + footprint.RESTING_COPIES * self.factors
         elif self.searches:  # the bases of a compressed copy, or a leader that waits
             bases = 8 * sum(length * size for length, size in zip(shape, self.core))
             run += max(bases, footprint.RESTING_COPIES * self.factors)
@@ -142,6 +141,9 @@ class _Sizes:
         held = (self.itemsize + 1) * self.entries + self.rows_scratch() + 64 * self.rank**2
         held += 8 * columns * (RACERS * sum(self.shape) + 2 * max(self.shape))
         return held, 8 * tree_plan(self.shape, columns, None, 0).entries
+
+    def filling(self) -> int:
+        return compress.filled_bytes(self.shape, self.itemsize, self.core, self.rank, self.threads)
 
     def compressing(self) -> int:
         return compress.working_bytes(self.shape, self.itemsize, self.core, self.threads) if self.searches else 0
@@ -173,14 +175,14 @@ def _left(need: int, resources: Resources) -> int:
 def _with_gaps(sizes: _Sizes, found: Survey | None, clustered: bool, need: int, resources: Resources) -> DensePlan:
     (held, least), trees = sizes.by_rows(), 2 * RACERS  # each run has one for the values and one for the pattern
     text = gaps.GapsProblem.name if sizes.fills else "dense trees for the values and the gaps"
-    spare = sizes.solving()  # for the algebraic start on a filled copy, which that counts
+    counted = sizes.filling()  # which covers a start on the filled copy
     must = sizes.request.objective.prior or not sizes.fills
     if not must and not (clustered and need + held + trees * least <= resources.room):
-        _left(need, resources)
-        return DensePlan(text, need, 0, found, fills=True, spare=spare)
+        return DensePlan(text, need, 0, found, fills=True, spare=counted + _left(need, resources))
     room = least + _left(need + held + trees * least, resources) // trees
     room = min(room, max(int(PATTERN_SHARE * sizes.whole), PATTERN_ROOM, least))
-    return DensePlan(text, need + held + trees * room, room, found, sizes.fills, by_rows=True, spare=spare)
+    need += held + trees * room
+    return DensePlan(text, need, room, found, sizes.fills, by_rows=True, spare=counted + _left(need, resources))
 
 
 def _complete(sizes: _Sizes, found: Survey | None, need: int, resources: Resources) -> DensePlan:

@@ -16,7 +16,7 @@ from ..engines.dense.compress import core_problem
 from ..engines.dense.engine import Stored
 from ..engines.resources import Resources
 from ..engines.streamed.passes import Glance, Passes
-from ..engines.streamed.plan import SLACK, StreamPlan
+from ..engines.streamed.plan import StreamPlan
 from ..engines.streamed.scan import Scanner, Stopped, Term
 from ..machine import memory
 from ..machine.arrays import inverse
@@ -81,7 +81,7 @@ def _plan_blocks(
     stacked = 2 * min(max(MERGE_ROWS, *replica), count * max(replica))
     merging = 8 * max(shape) * (max(shape) + stacked + min(resources.threads.count * PANEL_ROWS, max(shape)))
     on_replica = REPLICA_COPIES * 8 * math.prod(replica)
-    fixed = SLACK + matrices + max((2 + 2 * readers) * replicas, replicas + solving_bytes + max(merging, on_replica))
+    fixed = matrices + max((2 + 2 * readers) * replicas, replicas + solving_bytes + max(merging, on_replica))
 
     def needed(block: Sequence[int]) -> int:
         return fixed + readers * size * math.prod(block) * (3 + 2 * -(-STACK_ROWS // max(block)))
