@@ -138,6 +138,15 @@ def is_on_simplex(factor):
     return (factor >= 0).all() and np.allclose(factor.sum(axis=1), 1, atol=1e-5)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _libraries_loaded():
+    """Importing is many times slower while it is traced."""
+    X = values(SHAPE, ["exact"])
+    teracp.cp(X, RANK, **ROUTES["Paracomp"].options)
+    for option in OPTIONS.values():
+        teracp.cp(X, RANK, method=ALS(), **{"max_iter": 1} | option.options)
+
+
 def keep_only(monkeypatch, table, name):
     """Otherwise a small budget would send the fit down another route."""
     for other in TABLES:
@@ -233,8 +242,8 @@ TALL, WIDE = (12000, 6, 5), (5, 6, 12000)
         ("sparse", (30000, 2, 2), 8, "sparse counts", {"init": "hosvd"}),
         ("sparse", TALL, 4, "sparse thin", {}),
         ("streamed", (30000, 20), 4, "lazy", {"init": "hosvd"}),
-        ("streamed", (3000, 5, 4), 6, "thin", {}),
-        ("streamed", (3000, 5, 4), 6, "thin lazy", {"constraints": {0: Orthogonal()}}),
+        ("streamed", (3000, 5, 4), 6, "thin", {"init": "random"}),
+        ("streamed", (3000, 5, 4), 6, "thin lazy", {"init": "random", "constraints": {0: Orthogonal()}}),
         ("Paracomp", (1000, 4, 4), 1, "exact", {"method": Paracomp(102, 10), "max_iter": 1000}),
     ],
     ids=lambda value: "-".join(value) if isinstance(value, dict) else str(value),
@@ -280,11 +289,11 @@ def test_raw_ids_are_refused_before_they_are_numbered():
 
 @pytest.mark.parametrize("kind", ["", "one", "thin", "lazy float32", "sparse counts", "sparse thin float32"])
 def test_the_predicted_and_the_named_size_are_enough(kind):
-    X = given(values((3000, 6, 5), kind.split()), kind.split())
+    X = given(values((6000, 6, 5), kind.split()), kind.split())
     with pytest.raises(NotEnoughMemory) as refusal:
-        teracp.cp(X, 4, memory="1kB", threads=2)
-    assert isinstance(within(named_size(refusal.value), X, 4, max_iter=2), teracp.CPModel)
-    model = within(plan(X, 4, Options(threads=2)).memory, X, 4, max_iter=2)
+        teracp.cp(X, RANK, memory="1kB", threads=2)
+    assert isinstance(within(named_size(refusal.value), X, RANK, max_iter=2), teracp.CPModel)
+    model = within(plan(X, RANK, Options(threads=2)).memory, X, RANK, max_iter=2)
     assert model.info.passes is None
 
 
