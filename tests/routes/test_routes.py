@@ -287,6 +287,11 @@ def test_raw_ids_are_refused_before_they_are_numbered():
     assert isinstance(within("20MB", raw_ids(2_000_000), 10), NotEnoughMemory)
 
 
+@pytest.mark.parametrize("absent", ["zero", "missing"])
+def test_a_refusal_for_raw_ids_names_enough_for_the_fit(absent):
+    assert in_least_memory(raw_ids(20000, absent), 4, max_iter=2).info.iterations <= 2
+
+
 @pytest.mark.parametrize("kind", ["", "one", "thin", "lazy float32", "sparse counts", "sparse thin float32"])
 def test_the_predicted_and_the_named_size_are_enough(kind):
     X = given(values((6000, 6, 5), kind.split()), kind.split())

@@ -14,7 +14,7 @@ from ..core.source import Box, Source
 from ..core.tensor import SparseTensor
 from .projection import residuals
 
-BLOCK = 1 << 20  # cells that are compared at once
+BLOCK = 1 << 18  # cells that are compared at once
 
 
 class Misfit(NamedTuple):

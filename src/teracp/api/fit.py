@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
@@ -25,7 +26,7 @@ from ..machine.monitor import Monitor
 from ..machine.progress import Progress
 from ..machine.threads import Threads
 from ..strategies import routes
-from ..strategies.listed import Listed
+from ..strategies.listed import Listed, raw_ids_bytes
 from ..strategies.request import Request
 from . import constrained, preprocess
 from . import weights as cell_weights
@@ -78,6 +79,9 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
         monitor = Monitor(Progress(False if layout.rank else options.progress))
         cores, neighbours, _ = layout.share_of_host()
         budget = min(layout.each(memory.budget(options.memory, neighbours)))
+        threads = Threads(
+            cores if options.threads is None else checks.whole(options.threads, "threads", 1, MOST_THREADS)
+        )
         tensor, axes = as_tensor(X)
         require_same(layout, {"kind of data": "sparse" if isinstance(tensor, SparseTensor) else "dense"})
         if options.partition is not None and (options.comm is None or not isinstance(tensor, SparseTensor)):
@@ -90,7 +94,7 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
             require_same(layout, {"shape": axes.shape})
             data = Source(tensor)
         elif options.comm is None:
-            data, held = _whole(tensor, budget)
+            data, held = _whole(tensor, rank, options, budget, threads)
         else:
             weights = None if weights is None else _shared_weights(tensor, weights, options.partition, layout, monitor)
             data, layout = _shared(tensor, options.partition, layout, monitor)
@@ -100,9 +104,6 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
             mark = True if isinstance(data, Listed) else f"{weights.shape} {checksum([weights])}"
             request = request.but(weights=weights, wording={**request.wording, "cell_weights": mark})
         require_same(layout, _terms(request))
-        threads = Threads(
-            cores if options.threads is None else checks.whole(options.threads, "threads", 1, MOST_THREADS)
-        )
         card = stack.enter_context(opened(options.device, tensor, options.memory, layout))
         request = constrained.checked(request, axes, options.init, card is not None)
         del tensor
@@ -110,10 +111,14 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
             yield _Job(data, axes, request, Resources(budget, threads, monitor, layout, card, 0 if card else held))
 
 
-def _whole(tensor: SparseTensor, budget: int) -> tuple[Listed, int]:
+def _whole(tensor: SparseTensor, rank: int, options: Options, budget: int, threads: Threads) -> tuple[Listed, int]:
     """With it, the bytes that renumbering its rows leaves in use."""
     needed = renumbering_bytes(tensor)
-    memory.require(needed, budget, "numbering the ids that are in use, before the fit itself,")
+    if needed > budget:
+        # A given model cannot be aligned with ids that have no numbers yet.
+        unaligned = dataclasses.replace(options, init=options.init if isinstance(options.init, str) else None, fixed=())
+        request = request_of(rank, unaligned, tensor.axes)
+        memory.require(raw_ids_bytes(tensor, request, threads), budget, "numbering the ids in use and fitting them")
     data = Listed.whole(tensor)
     if not needed or data.cells.coords is tensor.coords:
         return data, 0

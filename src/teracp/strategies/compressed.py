@@ -89,19 +89,16 @@ def refine_compressed(tucker: Tucker, scale: float, request: Request, resources:
     return tucker.expand(run.advance().step.factors)
 
 
-def extra_bytes(shape: tuple[int, ...], itemsize: int, request: Request) -> int:
-    """What compressing takes, where there is room for it."""
-    if request.method is not None or request.has_start:
-        return 0
-    return working_bytes(shape, itemsize, core_shape(shape, request.rank))
-
-
 def solve(problem: DenseProblem, request: Request, resources: Resources) -> Outcome:
     search, phase = Search(problem, request, resources, solving.fastest), resources.monitor.phase
     if request.has_start or request.objective.prior:
         return direct.solve(search, "auto", sparse=False)
     sizes = core_shape(problem.shape, request.rank)
-    fits = working_bytes(problem.shape, problem.dtype.itemsize, sizes) <= resources.room
+    by_axis = core_shape(problem.stored.data.shape, request.rank)
+    fits = (
+        working_bytes(problem.stored.data.shape, problem.dtype.itemsize, by_axis, resources.threads.count)
+        <= resources.room
+    )
     pays = policy.compresses(problem.entries, math.prod(sizes)) and not policy.races_on_data(request, problem.entries)
     if not fits or not pays:
         with phase("solve"):

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Generator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -118,7 +118,8 @@ class _Fit:
     def __init__(self, scanner: Scanner, request: Request) -> None:
         self._scanner, self._asked, self._request = scanner, request, request
         self._passes, self._layout = Passes(scanner), scanner.resources.layout
-        self._false = np.zeros(request.rank, bool)  # the best point's components that lie in the gaps
+        self._guess: Factors | None = None  # for the gaps: the last point, without any component that lay in them
+        self._false_rounds = 0  # in a row in which one did
         self._bases: Factors = []
         self._best, self._slope = Step([], math.inf, math.inf), Slope(math.inf, [])
         self._offers = 0
@@ -198,14 +199,14 @@ class _Fit:
         warm = self._request.has_whole_start and not self._request.starts
         while self._scanner.passes_left >= 2:
             before, bases = self._best.objective, self._bases
-            guess = without(self._best.factors, self._false) if self._best.error < 1 else None
             if warm:
                 stacks = [np.hstack(parts) for parts in zip(self._best.factors, self._slope.gradients, bases)]
                 self._bases = bases = [np.linalg.qr(stack[:, : old.shape[1]])[0] for stack, old in zip(stacks, bases)]
-            tucker = Tucker(self._passes.core(bases, guess), bases)
+            tucker = Tucker(self._passes.core(bases, self._guess), bases)
             if (yield from self._measure(self._on_core(tucker, warm))):
                 break
-            if self._best.objective > (1 - policy.RECOMPRESS) ** 2 * before:
+            gained = self._best.objective <= (1 - policy.RECOMPRESS) ** 2 * before
+            if not gained and not 0 < self._false_rounds <= policy.FALSE_FILLS:
                 break
             warm = True
         return True
@@ -233,9 +234,10 @@ class _Fit:
         slope, survey, energies = self._passes.slope_and_survey(factors)
         self._surveyed(survey)
         serves = yield from self._offer(factors, slope)
-        if self._best.factors is factors and survey.coverage:
-            self._false = false_components(factors, energies, survey.coverage)
-        return serves and not self._false.any()
+        false = false_components(factors, energies, cast(Coverage, survey.coverage))
+        self._guess = without(factors, false) if slope.error2 < survey.norm2 else None
+        self._false_rounds = self._false_rounds + 1 if false.any() else 0
+        return serves and not false.any()
 
     def _offer(self, factors: Factors, slope: Slope) -> Stage:
         """Keep a point if it is the best. It serves if its residual is too small to hide a component."""

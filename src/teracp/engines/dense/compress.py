@@ -72,7 +72,7 @@ def basis_bytes(shape: Sequence[int], itemsize: int, sizes: Sequence[int], threa
     return max(map(needed, range(len(shape))))
 
 
-def working_bytes(shape: Sequence[int], itemsize: int, sizes: Sequence[int], threads: int = 1) -> int:
+def working_bytes(shape: Sequence[int], itemsize: int, sizes: Sequence[int], threads: int) -> int:
     """What ``compress`` takes: twice its first product, which is the largest, or else the core; and the bases."""
     first = min(math.prod(shape) // length * size for size, length in zip(sizes, shape))
     shrinking = [size if size < length else 0 for size, length in zip(sizes, shape)]
