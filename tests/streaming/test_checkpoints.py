@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -139,8 +140,17 @@ def test_a_version_1_checkpoint_opens_and_does_not_lie(edit, tmp_path):
 ONES = np.ones((40, 50, 60))
 
 
+THREADS = contextlib.ExitStack()
+
+
+@pytest.fixture(autouse=True)
+def threads_end_with_the_test():
+    with THREADS:
+        yield
+
+
 def scanner(data, path, **settings):
-    source, resources = Source(data), Resources(3_000_000, Threads(1), Monitor(Progress(False)))
+    source, resources = Source(data), Resources(3_000_000, THREADS.enter_context(Threads(1)), Monitor(Progress(False)))
     return Scanner(source, plan(source, 1, resources.memory, 1), resources, Checkpoint(str(path), settings))
 
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 import abc
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..analysis.bootstrap import Intervals, bootstrap
 from ..core.algebra import Factors
 from ..core.model import Model
 from .fit import fit
 from .options import Options
 from .refit import own_options, refuse_one_fit_options
+
+if TYPE_CHECKING:
+    from ..analysis.bootstrap import Intervals
 
 
 class Examined(Model, abc.ABC):
@@ -95,6 +97,8 @@ class Examined(Model, abc.ABC):
             if interrupted or model is None:
                 raise KeyboardInterrupt
             return model
+
+        from ..analysis.bootstrap import bootstrap
 
         return bootstrap(self, X, mode, repeats, level, seed, refit)
 

@@ -83,21 +83,10 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
             cores if options.threads is None else checks.whole(options.threads, "threads", 1, MOST_THREADS)
         )
         tensor, axes = as_tensor(X)
-        require_same(layout, {"kind of data": "sparse" if isinstance(tensor, SparseTensor) else "dense"})
-        if options.partition is not None and (options.comm is None or not isinstance(tensor, SparseTensor)):
-            raise ValueError("partition is for a sparse tensor on MPI: pass comm, or start the command with mpiexec")
         weights = cell_weights.checked(options.cell_weights, tensor, axes)
-        require_same(layout, {"whether there are cell_weights": weights is not None})
-        data: routes.Data
-        held = 0
-        if not isinstance(tensor, SparseTensor):
-            require_same(layout, {"shape": axes.shape})
-            data = Source(tensor)
-        elif options.comm is None:
-            data, held = _whole(tensor, rank, options, budget, threads)
-        else:
-            weights = None if weights is None else _shared_weights(tensor, weights, options.partition, layout, monitor)
-            data, layout = _shared(tensor, options.partition, layout, monitor)
+        data, layout, weights, held = _placed(
+            tensor, weights, rank, options, Resources(budget, threads, monitor, layout)
+        )
         axes = data.axes if isinstance(data, Listed) else axes
         request = request_of(rank, options, axes)
         if weights is not None:
@@ -109,6 +98,31 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
         del tensor
         with threads, monitor.watching():
             yield _Job(data, axes, request, Resources(budget, threads, monitor, layout, card, 0 if card else held))
+
+
+class _Placed(NamedTuple):
+    data: routes.Data  #: that this process works on
+    layout: Layout
+    weights: np.ndarray | None  #: of those cells
+    held: int = 0  #: bytes that this has taken
+
+
+def _placed(tensor: Any, weights: np.ndarray | None, rank: int, options: Options, resources: Resources) -> _Placed:
+    layout, monitor, sparse = resources.layout, resources.monitor, isinstance(tensor, SparseTensor)
+    require_same(layout, {"kind of data": "sparse" if sparse else "dense"})
+    require_same(layout, {"whether there are cell_weights": weights is not None})
+    if options.partition is not None and (options.comm is None or not sparse):
+        raise ValueError("partition is for a sparse tensor on MPI: pass comm, or start the command with mpiexec")
+    if not sparse:
+        source = Source(tensor)
+        require_same(layout, {"shape": source.shape})
+        return _Placed(source, layout, weights)
+    if options.comm is None:
+        data, held = _whole(tensor, rank, options, resources.memory, resources.threads)
+        return _Placed(data, layout, weights, held)
+    if weights is not None:
+        weights = _shared_weights(tensor, weights, options.partition, layout, monitor)
+    return _Placed(*_shared(tensor, options.partition, layout, monitor), weights)
 
 
 def _whole(tensor: SparseTensor, rank: int, options: Options, budget: int, threads: Threads) -> tuple[Listed, int]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis import projection
 from ..analysis.summary import summary
 from ..core import prediction
 from ..core.model import Model
@@ -58,7 +57,9 @@ class CPModel(Examined, Daily):
 
         ``X`` has the model's other modes. One slice without that mode gives one row.
         """
-        return projection.transform(self, X, mode, _fit)
+        from ..analysis.projection import transform
+
+        return transform(self, X, mode, _fit)
 
     def residuals(self, X: Any, mode: int | str = 0) -> np.ndarray:
         """The norm of ``X - M`` in each slice along ``mode``, over the known cells. Large ones are outliers.
@@ -66,7 +67,9 @@ class CPModel(Examined, Daily):
         Under another loss than squares, it is the root of the slice's deviance. With ``center`` or ``scale``, it is
         measured on the data as they leave it.
         """
-        return projection.residuals(self, X, mode)
+        from ..analysis.projection import residuals
+
+        return residuals(self, X, mode)
 
     def top(self, n: int = 10, mode: int | str | None = None) -> Any:
         """A data frame of the ``n`` largest loadings, by magnitude, of each component in each mode."""

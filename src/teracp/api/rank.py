@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..analysis.rank import RankSelection, compare_ranks
 from ..core.foreign import as_tensor
 from ..core.tensor import SparseTensor
 from . import weights
 from .cp import cp
 from .refit import refuse_one_fit_options
+
+if TYPE_CHECKING:
+    from ..analysis.rank import RankSelection
 
 
 def select_rank(X: Any, ranks: Iterable[int], *, starts: int = 3, seed: int = 0, **options: Any) -> RankSelection:
@@ -29,4 +31,6 @@ def select_rank(X: Any, ranks: Iterable[int], *, starts: int = 3, seed: int = 0,
         if isinstance(data, SparseTensor) and data.absent == "zero":
             raise ValueError("select_rank cannot honour cell_weights where unlisted cells are zeros: give dense data")
         options["cell_weights"] = weights.checked(options["cell_weights"], data, axes)
+    from ..analysis.rank import compare_ranks
+
     return compare_ranks(X, ranks, cp, starts, seed, options)

@@ -16,6 +16,7 @@ from ..objectives.losses.base import TINY
 from ..objectives.losses.named import built_in
 from ..strategies.listed import Listed
 from ..strategies.outcome import Outcome
+from ..strategies.policy import THIN_SHARE
 from ..strategies.request import Request
 from ..strategies.routes import Data
 from . import constrained
@@ -117,11 +118,15 @@ def concerns(model: Model, tol: float | None) -> list[tuple[str, type[Warning]]]
 
 
 def _divergence(model: Model) -> str | None:
-    """A matrix's components may cancel as they like, since any mixture of them is as good. A prior bounds them."""
+    """A matrix's components may cancel as they like, since any mixture of them is as good. So may those of thin
+    data under a prior, which bounds them.
+    """
     info = model.info
-    if len(model.shape) == 2 or info.prior or info.link != "identity" or info.stop_reason == "interrupted":
+    if len(model.shape) == 2 or info.link != "identity" or info.stop_reason == "interrupted":
         return None
     sizes = model.weights * math.prod(np.linalg.norm(model.factors[mode], axis=0) for mode in info.fixed)
     cells = math.prod(float(length - len(model.unknown_rows(mode))) for mode, length in enumerate(model.axes.kept))
+    if info.prior and info.known and info.known < THIN_SHARE * cells:
+        return None
     whole_norm = info.norm * math.sqrt(cells / info.known) if info.known else info.norm
     return divergence(sizes, model.factors, whole_norm)

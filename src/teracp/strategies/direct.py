@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 
 from ..solvers.driver import Run
@@ -37,8 +36,7 @@ def _scouted(search: Search, best: Run) -> Run:
     """Thin data with little noise has many poor optima. Search among them by a method that prunes nothing."""
     problem, request = search.problem, search.request
     assert problem.coverage is not None
-    objective = dataclasses.replace(request.objective, prior=False)
-    plain = request.but(objective=objective, tol=policy.SCOUTING_TOL, max_iter=policy.scouting_steps(request))
+    plain = request.without_prior().but(tol=policy.SCOUTING_TOL, max_iter=policy.scouting_steps(request))
     scouting = Search(problem, plain, search.resources, solving.guarded)
     effort = policy.Effort(
         policy.affordable_starts(_sweep_cost(search), policy.DIRECT_STARTS), math.inf, thorough=False
@@ -48,4 +46,5 @@ def _scouted(search: Search, best: Run) -> Run:
     if not policy.scout_may_win(scout.score, best.score, request.rank, problem.coverage):
         return best
     followed = search.follow(scout)
-    return followed if followed.score < policy.NARROW_WIN * best.score else best
+    wins = followed.stop_reason != "interrupted" and followed.score < policy.NARROW_WIN * best.score
+    return followed if wins else best

@@ -54,6 +54,9 @@ class Request:
     def but(self, **changes: Any) -> Request:
         return dataclasses.replace(self, **changes)
 
+    def without_prior(self) -> Request:
+        return self.but(objective=dataclasses.replace(self.objective, prior=False, held=None))
+
     def rng(self, *purpose: int) -> np.random.Generator:
         """A stream that depends on the seed and the purpose alone."""
         return np.random.default_rng([self.seed, len(purpose), *purpose])

@@ -39,8 +39,7 @@ class Search:
     @classmethod
     def inner(cls, problem: Problem, request: Request, resources: Resources, make: MakeSolver, most: int) -> Search:
         """For a small problem that this process solves by itself, and whose result is only a start."""
-        objective = dataclasses.replace(request.objective, prior=False, held=None)
-        request = request.but(objective=objective, method=None, tol=None, max_iter=most)
+        request = request.without_prior().but(method=None, tol=None, max_iter=most)
         return cls(problem, request, dataclasses.replace(resources, layout=Layout()), make)
 
     def launch(self, start: Start, spent: int = 0) -> Run:
