@@ -1,26 +1,17 @@
 """Real MPI ranks, on this machine."""
 
 import json
-import os
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import MPIEXEC, mpiexec, needs_mpi
 
 import teracp
 from teracp.engines.distributed import partitioners
-
-MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
-needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="mpiexec is not installed: it comes with the mpi extra")
-
-
-def mpiexec(ranks, *arguments):
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=240, stdin=subprocess.DEVNULL)
 
 
 def clustered(count=6000):

@@ -2,14 +2,13 @@
 
 import itertools
 import json
-import shutil
-import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import mpiexec, needs_mpi
 
 import teracp
 from teracp.api.losses import Huber, Loss, NegativeBinomial
@@ -246,11 +245,10 @@ def test_passes_and_memory_hold():
         teracp.cp(sparse(X), 3, loss="poisson", memory="1MB")
 
 
+@needs_mpi
 def test_several_processes_find_what_one_does():
     pytest.importorskip("mpi4py")
-    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("there is no mpiexec")
-    script = Path(__file__).with_name("on_processes.py")
-    done = subprocess.run([launcher, "-n", "2", sys.executable, script], capture_output=True, text=True, timeout=120)
+    done = mpiexec(2, Path(__file__).with_name("on_processes.py"), timeout=120)
     assert done.returncode == 0 and done.stdout.split() == ["same"] * 4, done.stdout + done.stderr
 
 

@@ -1,13 +1,11 @@
 """``center`` and ``scale``, against NumPy's own means."""
 
-import shutil
-import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import mpiexec, needs_mpi
 
 import teracp
 from teracp.analysis.folds import DenseFold
@@ -245,11 +243,10 @@ def test_on_a_card(cupy, fitted, method):
     assert found.info.device.startswith("cuda") and found.info.fit == pytest.approx(model.info.fit, abs=1e-4)
 
 
+@needs_mpi
 def test_several_processes_find_what_one_does():
     pytest.importorskip("mpi4py")
-    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("there is no mpiexec")
-    script = Path(__file__).with_name("preprocessing_on_ranks.py")
-    done = subprocess.run([launcher, "-n", "2", sys.executable, script], capture_output=True, text=True, timeout=120)
+    done = mpiexec(2, Path(__file__).with_name("preprocessing_on_ranks.py"), timeout=120)
     assert done.returncode == 0 and done.stdout.split() == ["same"] * 3, done.stdout + done.stderr
 
 
