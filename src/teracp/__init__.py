@@ -15,7 +15,8 @@ from .core.model import FitInfo
 from .core.scatter import mask_scatter
 from .core.tensor import SparseTensor
 from .engines.distributed.partition import Partition, partition
-from .io.load import load, save
+from .io.load import load
+from .io.save import save
 from .objectives.constraints.l1 import L1
 from .objectives.constraints.orthogonal import Orthogonal
 from .objectives.constraints.simplex import Simplex

@@ -10,8 +10,9 @@ import click
 from ..analysis.holdout import split as split_tensor
 from ..api.model import CPModel, load_model
 from ..io.compressed import ending
-from ..io.load import load, save
+from ..io.load import load
 from ..io.model_file import check_model_path
+from ..io.save import save
 from . import options
 from .checking import csv_option, model_argument
 from .figures import one_mode

@@ -19,8 +19,9 @@ from ..core.tensor import SparseTensor
 from ..engines.distributed import partition as partitions
 from ..engines.distributed.partitioners import PARTITIONERS
 from ..engines.sparse.plan import SCHEMES
-from ..io.load import load, save
+from ..io.load import load
 from ..io.model_file import check_model_path, is_model
+from ..io.save import save
 from ..machine import memory as memories
 from ..objectives.losses.named import built_in
 from ..strategies.methods import ALS

@@ -1,4 +1,4 @@
-"""``load`` and ``save``: each file's ending names its format, and each format has one module."""
+"""``load``: each file's ending names its format, and each format has one module."""
 
 from __future__ import annotations
 
@@ -14,10 +14,9 @@ import numpy as np
 
 from ..core.foreign import as_tensor, is_table
 from ..core.labelled import Labelled, labelled, unlabelled
-from ..core.model import Model
 from ..core.scatter import mask_scatter
 from ..core.source import is_mapped
-from ..core.tensor import SparseTensor, sparse_of
+from ..core.tensor import SparseTensor
 from .compressed import ending
 from .faults import reading_of
 from .naming import with_axes
@@ -46,7 +45,7 @@ DENSE_ONLY = ("arrays", "hdf5", "zarr_store", "netcdf")  # modules
 TEXT_TABLES = (".tns", ".txt", ".dat", ".data", ".tab", "")  # endings that are read as a table if modes are given
 
 
-def _function(module: str, name: str) -> Callable[..., Any]:
+def function_in(module: str, name: str) -> Callable[..., Any]:
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 
@@ -67,7 +66,7 @@ def _read_object(
     if isinstance(source, Labelled):
         return labelled(_read_object(unlabelled(source), missing=missing), axes)
     if axes.names:
-        return _function("labelled", "labelled")(data, source.dims, source.coords, source.name, source.attrs)
+        return function_in("labelled", "labelled")(data, source.dims, source.coords, source.name, source.attrs)
     in_memory = isinstance(source, np.ndarray) and not is_mapped(source)
     return np.asarray(data) if in_memory else data
 
@@ -105,7 +104,7 @@ def _format_of(path: Path, options: dict[str, Any]) -> str:
 def _applicable(options: dict[str, Any], read: Callable[..., Any], what: str) -> dict[str, Any]:
     """The options that ``read`` takes. Any other is refused, but for ``missing`` where the result can be marked."""
     is_table_reader = read.__module__.endswith(".table")
-    takers = [read, _function("events", "tensor_of")] if is_table_reader else [read]
+    takers = [read, function_in("events", "tensor_of")] if is_table_reader else [read]
     parameters = {name for taker in takers for name in inspect.signature(taker).parameters}
     for name, value in options.items():
         harmless = (name == "absent" and value == "zero") or (name == "missing" and not is_table_reader)
@@ -169,38 +168,20 @@ def load(source: Any, **options: Any) -> Any:
 
 def _read(source: Any, options: dict[str, Any]) -> Any:
     if is_collection(source):
-        read = _function("stack", "read")
+        read = function_in("stack", "read")
         cube = read(source, **_applicable(options, read, "a matrix for each sample"))
         return _read_object(cube, missing=options.get("missing"))
     source = source.collect() if hasattr(source, "collect_schema") and hasattr(source, "collect") else source  # polars
     if not isinstance(source, str | os.PathLike):
         table = is_table(source)
-        read = _function("table", "read_frame") if table else _read_object
+        read = function_in("table", "read_frame") if table else _read_object
         return read(source, **_applicable(options, read, "a data frame" if table else "an array"))
     path = Path(source)
     kind = _format_of(path, options)
-    read = _function(*FORMATS[kind][:2])
+    read = function_in(*FORMATS[kind][:2])
     taken = _applicable(options, read, f"a {kind} file")
     with reading_of(path):
         tensor = read(path, **taken)
     if "missing" in options and "missing" not in taken:  # the format itself marks no cells
         return _read_object(tensor, missing=options["missing"])
     return tensor
-
-
-def save(tensor: Any, path: str | os.PathLike[str]) -> None:
-    """Write a tensor in the format that ``path`` ends with. The file is replaced only once it is whole."""
-    path = Path(path)
-    module, _, writer = FORMATS.get(ending(path), ("", "", None))
-    if writer is None or (module != "tns" and path.suffix.lower() != ending(path)):
-        endings = " ".join(name for name, (_, _, writes) in FORMATS.items() if writes)
-        raise ValueError(f"cannot write {path}: tensors are written as {endings}, and text may also end in .gz")
-    if isinstance(tensor, Model):
-        raise TypeError("this is a model: write it with model.save")
-    data, axes = as_tensor(tensor)
-    if module == "binary" and axes.names and not isinstance(data, SparseTensor):
-        data = sparse_of(data)
-        data.axes = axes
-    if isinstance(data, SparseTensor) and module in DENSE_ONLY:
-        data = data.to_dense()
-    _function(module, writer)(data, path)
