@@ -11,10 +11,11 @@ import numpy as np
 from ...core import checks
 from ...core.foreign import as_tensor
 from ...core.seams import Layout
+from ...core.sorting import run_heads
 from ...core.tensor import SparseTensor
 from ...io import archive
 from ..sparse.cells import rows_in_use
-from .partitioners import PARTITIONERS, balanced_owners, drawn_owners, hashes
+from .partitioners import PARTITIONERS, drawn_owners, grid, hashes, part_dtype, random
 
 KIND, VERSION = "partition", 1
 MAX_PARTS = 1 << 20
@@ -51,7 +52,7 @@ class Partition:
             return cls(header["parts"], arrays["assigned"], owners, header["tensor"], header["report"])
 
 
-def partition(X: Any, parts: int, method: str = "grid") -> Partition:
+def partition(X: Any, parts: int, method: str = "grid", seed: int = 0) -> Partition:
     """Divide a sparse tensor for ``cp(..., comm=comm, partition=...)`` on ``parts`` processes.
 
     ``method`` is "grid", "hypergraph" or "random".
@@ -64,11 +65,18 @@ def partition(X: Any, parts: int, method: str = "grid") -> Partition:
     if method not in PARTITIONERS:
         raise ValueError(f"method must be one of {', '.join(PARTITIONERS)}, not {method!r}")
     cells, alone = rows_in_use(data)[0], Layout()
-    assigned = PARTITIONERS[method](cells.coords, cells.shape, parts, alone)
-    uses = [np.divmod(np.unique(column.astype(np.int64) * parts + assigned), parts) for column in cells.coords.T]
     if method == "hypergraph":
-        sending = sum(np.bincount(users, minlength=parts) for _, users in uses)
-        owners = [balanced_owners(*use, length, parts, np.asarray(sending)) for use, length in zip(uses, cells.shape)]
+        from .hypergraph import assign
+
+        assigned = assign(cells.coords, cells.shape, parts, seed).astype(part_dtype(parts))
+    else:
+        assigned = grid(cells.coords, cells.shape, parts, alone) if method == "grid" else random(cells.coords, cells.shape, parts, alone)
+    uses = [_uses(column, assigned, parts) for column in cells.coords.T]
+    if method == "hypergraph":
+        from .hypergraph.owners import balanced_owners
+
+        sending = np.sum([np.bincount(users, minlength=parts) for _, users in uses], axis=0)
+        owners = [balanced_owners(*use, length, parts, sending).astype(assigned.dtype) for use, length in zip(uses, cells.shape)]
     else:
         owners = [drawn_owners(*use, length, parts, alone) for use, length in zip(uses, cells.shape)]
     volumes, messages = np.zeros(parts, np.int64), np.zeros(parts, np.int64)
@@ -84,3 +92,11 @@ def partition(X: Any, parts: int, method: str = "grid") -> Partition:
     report |= {"max_volume": int(volumes.max()), "messages": int(messages.sum()), "max_messages": int(messages.max())}
     report |= {"imbalance": imbalance(assigned), "row_imbalance": [imbalance(owner) for owner in owners]}
     return Partition(parts, assigned, owners, identity(cells.coords, cells.shape, alone), report)
+
+
+def _uses(column, assigned, parts):
+    keys = column.astype(np.int64)
+    keys *= parts
+    keys += assigned
+    keys.sort()
+    return np.divmod(keys[run_heads([keys])], parts)

@@ -12,12 +12,7 @@ import numpy as np
 
 from ...core.seams import Layout
 from ...core.sorting import STEP
-from ...machine.extras import optional
-from ...machine.threads import cores, spans
-
-FINE_GRAIN_LIMIT = 2_000_000  # nonzeros. Beyond it they are grouped first
-IMBALANCE = 0.025
-ROW_IMBALANCE = 1.09
+from ...machine.threads import spans
 
 
 def hashes(columns: Sequence[np.ndarray], seed: int = 0) -> np.ndarray:
@@ -63,32 +58,7 @@ def random(coords: np.ndarray, shape: Sequence[int], parts: int, layout: Layout)
     return (hashes(list(coords.T), seed=1) % np.uint64(parts)).astype(part_dtype(parts))
 
 
-def hypergraph(coords: np.ndarray, shape: Sequence[int], parts: int, layout: Layout) -> np.ndarray:
-    """Fine grain: a vertex per nonzero and a net per row, so that connectivity minus one is the rows sent."""
-    mtkahypar = optional("mtkahypar", "mpi", "hypergraph partitioning")
-    if parts == 1 or len(coords) <= parts:
-        return (np.arange(len(coords)) % parts).astype(part_dtype(parts))
-    rows = coords + np.cumsum([0, *shape[:-1]])  # numbered across the modes
-    vertices = np.arange(len(coords))
-    if len(coords) > FINE_GRAIN_LIMIT:  # each nonzero joins its lightest row, in groups of bounded size
-        lightest = rows[vertices, np.bincount(rows.ravel())[rows].argmin(axis=1)]
-        pieces = np.bincount(lightest)[lightest] // max(len(coords) // (200 * parts), 1) + 1
-        vertices = np.unique(lightest * pieces.max() + vertices % pieces, return_inverse=True)[1]
-    weights = np.bincount(vertices)
-    nets, pins = np.divmod(np.unique(rows * len(weights) + vertices[:, None]), len(weights))
-    members = [net for net in np.split(pins, np.flatnonzero(np.diff(nets)) + 1) if len(net) > 1]
-    library = mtkahypar.initialize(cores(), False)
-    context = library.context_from_preset(mtkahypar.PresetType.DETERMINISTIC)  # the others do not repeat
-    context.set_partitioning_parameters(parts, IMBALANCE, mtkahypar.Objective.KM1)
-    context.logging = False
-    mtkahypar.set_seed(0)
-    graph = library.create_hypergraph(
-        context, len(weights), len(members), members, weights.tolist(), [1] * len(members)
-    )
-    return np.array(graph.partition(context).get_partition(), part_dtype(parts))[vertices]
-
-
-PARTITIONERS = {"grid": grid, "hypergraph": hypergraph, "random": random}
+PARTITIONERS = ("grid", "hypergraph", "random")
 
 
 def drawn_owners(rows: np.ndarray, users: np.ndarray, length: int, parts: int, layout: Layout) -> np.ndarray:
@@ -97,26 +67,3 @@ def drawn_owners(rows: np.ndarray, users: np.ndarray, length: int, parts: int, l
     np.minimum.at(tickets, rows, (hashes([rows, users], seed=2) >> np.uint64(32)).astype(np.int64) * parts + users)
     tickets = layout.least(tickets)
     return (np.where(tickets == np.iinfo(np.int64).max, np.arange(length), tickets) % parts).astype(part_dtype(parts))
-
-
-def balanced_owners(rows: np.ndarray, users: np.ndarray, length: int, parts: int, sending: np.ndarray) -> np.ndarray:
-    """Owners that even out the rows and the traffic. ``sending`` is each part's so far, and is updated.
-
-    The rows with the least choice go first. A row goes to the busiest of its users that has room,
-    which then need not send it, or else to the part with the fewest rows.
-    """
-    starts = np.searchsorted(rows, np.arange(length + 1))
-    choices = np.diff(starts)
-    most = max(int(ROW_IMBALANCE * length / parts), -(-length // parts))
-    owners, owned, loads = np.empty(length, part_dtype(parts)), [0] * parts, sending.tolist()
-    bounds, candidates = starts.tolist(), users.tolist()
-    for row in np.argsort(np.where(choices, choices, parts + 1), kind="stable").tolist():
-        if with_room := [part for part in candidates[bounds[row] : bounds[row + 1]] if owned[part] < most]:
-            owner = max(with_room, key=loads.__getitem__)
-            loads[owner] -= 1
-        else:
-            owner = owned.index(min(owned))
-        owners[row] = owner
-        owned[owner] += 1
-    sending[:] = loads
-    return owners
