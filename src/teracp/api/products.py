@@ -10,8 +10,9 @@ import numpy as np
 from ..core import checks
 from ..core.algebra import evaluate
 from ..core.foreign import as_tensor
+from ..core.mapped import is_mapped
 from ..core.seams import Layout, Problem, collect
-from ..core.source import Source, is_mapped
+from ..core.source import Source
 from ..core.tensor import SparseTensor
 from ..engines.dense.engine import UNSURVEYED, DenseProblem, Stored
 from ..engines.dense.products import Products, around

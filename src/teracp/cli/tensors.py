@@ -19,6 +19,7 @@ from ..core.tensor import SparseTensor
 from ..engines.distributed import partition as partitions
 from ..engines.distributed.partitioners import PARTITIONERS
 from ..engines.sparse.plan import SCHEMES
+from ..io.convert import convert as convert_file
 from ..io.load import load
 from ..io.model_file import check_model_path, is_model
 from ..io.save import save
@@ -69,15 +70,24 @@ def info(
 @click.argument("file", type=FILE)
 @click.argument("target", type=OUTPUT, required=False)
 @click.option("-o", "--output", type=OUTPUT, help="The same as TARGET.")
+@click.option("--memory", metavar="SIZE", help="Such as 2GB. Entries that do not fit are sorted on disk.")
+@click.option("--progress/--no-progress", default=None, help="[default: on a terminal]")
 @options.reading
-def convert(file: Path, target: Path | None, output: Path | None, reading: dict[str, Any]) -> None:
+def convert(
+    file: Path,
+    target: Path | None,
+    output: Path | None,
+    memory: str | None,
+    progress: bool | None,
+    reading: dict[str, Any],
+) -> None:
     """Write a tensor, a table or a model in the format that TARGET ends with."""
     path = _one_target(target, output)
     check_outputs([file], [path])
     if is_model(file):
         load_model(file).save(path)
     else:
-        save(load(file, **reading), path)
+        convert_file(file, path, memory=memory, progress=progress, **reading)
 
 
 def _one_target(target: Path | None, output: Path | None) -> Path:

@@ -14,6 +14,7 @@ from ..machine.arrays import plain
 MAX_ORDER = 64
 MAX_RANK = 10_000
 MAX_LENGTH = 2**63 - 1
+FOLDED_ROWS = 256  # enough to fill many SIMD registers
 
 
 def whole(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
@@ -76,8 +77,11 @@ def mode_numbers(modes: Any, order: int, names: Sequence[str] | None = None) -> 
     return [mode_number(mode, order, names) for mode in (modes if several else [modes])]
 
 
-def coordinates(coords: Any, shape: Sequence[int] | None) -> tuple[np.ndarray, list[int]]:
-    """An (entries, order) array of indices within ``shape``, and the length that each mode needs."""
+def coordinates(coords: Any, shape: Sequence[int] | None, first: int = 0) -> tuple[np.ndarray, list[int]]:
+    """An (entries, order) array of indices within ``shape``, and the length that each mode needs.
+
+    A message numbers the entries from ``first``.
+    """
     array = plain(coords)
     if array.size == 0 and shape is not None:
         return np.empty((0, len(shape)), np.int32), [0] * len(shape)
@@ -90,12 +94,21 @@ def coordinates(coords: Any, shape: Sequence[int] | None) -> tuple[np.ndarray, l
         raise TypeError(f"indices must be whole numbers, not {array.dtype}")
     if array.min() < 0:
         entry, mode = np.argwhere(array < 0)[0]
-        raise ValueError(f"entry {entry} has the negative index {array[entry, mode]} in mode {mode}")
-    needed = [int(column.max()) + 1 for column in array.T]
+        raise ValueError(f"entry {first + entry} has the negative index {array[entry, mode]} in mode {mode}")
+    needed = [largest + 1 for largest in column_maxima(array)]
     for mode, length in enumerate(shape or ()):
         if needed[mode] > length:
             raise ValueError(f"index {needed[mode] - 1} is out of range for mode {mode}, of length {length}")
     return array, needed
+
+
+def column_maxima(array: np.ndarray) -> list[int]:
+    """NumPy is slow along a strided column and across a short row, so many rows are taken as one."""
+    whole = len(array) - len(array) % FOLDED_ROWS
+    if whole and array.flags.c_contiguous:
+        folded = array[:whole].reshape(-1, FOLDED_ROWS * array.shape[1]).max(axis=0)
+        array = np.concatenate([folded.reshape(FOLDED_ROWS, -1), array[whole:]])
+    return [int(column.max()) for column in array.T]
 
 
 def factor_list(factors: Any, lengths: Sequence[int | None], name: str, rank: int | None) -> list[Any]:

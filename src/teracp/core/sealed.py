@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from ..machine.checksum import checksum
+from .inspection import Findings, checksum_of
+from .mapped import owners
 
 COPIED_BYTES = 1 << 24  # mapped arrays up to this size are copied, which takes a few milliseconds
 
@@ -28,15 +29,9 @@ def seal(array: np.ndarray) -> np.ndarray:
     return np.asarray(_Seal(array))
 
 
-def _owners(array: Any) -> Iterator[Any]:
-    while array is not None:
-        yield array
-        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
-
-
 def _file_of(array: np.ndarray) -> str | None:
     """The name of the file that an array maps for reading."""
-    maps = [owner for owner in _owners(array) if isinstance(owner, np.memmap)]
+    maps = [owner for owner in owners(array) if isinstance(owner, np.memmap)]
     return maps[0].filename if maps and maps[0].mode == "r" else None
 
 
@@ -51,28 +46,28 @@ def secured(arrays: Sequence[np.ndarray]) -> tuple[list[np.ndarray], MappedFile 
 
 
 def _is_safe(array: np.ndarray) -> bool:
-    sealed = any(isinstance(owner, _Seal) for owner in _owners(array))
+    sealed = any(isinstance(owner, _Seal) for owner in owners(array))
     return sealed and array.flags.c_contiguous and not _file_of(array)
 
 
 class MappedFile:
-    """Notices that another program has written into the file behind some arrays."""
+    """Notices that another program has written into the file behind a tensor's arrays."""
+
+    findings: Findings  #: of the arrays' check, which is made while the file is watched already
 
     def __init__(self, path: str, arrays: Sequence[np.ndarray]) -> None:
-        self._path, self._arrays = path, arrays
+        self.path, self._arrays = Path(path), arrays
         self._descriptor = os.open(path, os.O_RDONLY)  # like the map, it stays with a file that is renamed or replaced
         weakref.finalize(self, os.close, self._descriptor)
-        self._stamp = self._current_stamp()
-        self._checksum = checksum(arrays)
-
-    def _current_stamp(self) -> tuple[int, int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        self._status = os.fstat(self._descriptor)
 
     def check(self) -> None:
-        stamp = self._current_stamp()
-        if stamp == self._stamp:
+        old, new = self._status, os.fstat(self._descriptor)
+        deleted = old.st_nlink and not new.st_nlink  # which moves ctime, and is no reason to read it all again
+        same = (new.st_size, new.st_mtime_ns) == (old.st_size, old.st_mtime_ns)
+        if same and (deleted or new.st_ctime_ns == old.st_ctime_ns):
             return
-        if stamp[0] < self._stamp[0] or checksum(self._arrays) != self._checksum:  # past its end, a read is fatal
-            raise ValueError(f"{self._path} has changed since this tensor was loaded from it: load it again")
-        self._stamp = stamp
+        shorter = new.st_size < old.st_size  # past its end, a read is fatal
+        if shorter or checksum_of(*self._arrays) != self.findings.checksum:
+            raise ValueError(f"{self.path} has changed since this tensor was loaded from it: load it again")
+        self._status = new

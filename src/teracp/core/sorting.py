@@ -9,6 +9,7 @@ import numpy as np
 from ..machine.threads import SERIAL, Threads, spans
 
 STEP = 1 << 16  # entries at a time, so that temporaries stay in cache
+COMPILED_ENTRIES = 1 << 20  # fewer are sorted by NumPy in a tenth of the time that importing Numba takes
 
 
 def index_dtype(count: int) -> type[np.signedinteger]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import mmap
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,34 +12,18 @@ import numpy as np
 
 from ..machine import memory
 from ..machine.arrays import adopt, as_floats, host, inverse, on_card
-from ..machine.threads import spans
 from . import checks, stores
 from .decoded import Decoded, decoded
+from .mapped import copy_into, is_mapped
 from .transposed import by_slices
 
 Box = tuple[slice, ...]
 
 SLAB_ENTRIES = 1 << 22
-MAPPED_SPAN = 1 << 22  # bytes of a mapped file that one read may have resident
-FAULT_AROUND = 1 << 21  # the kernel may map this much beside a page that is touched
 
 
 class ReadError(OSError, ValueError):
     """A block of the data could not be read."""
-
-
-def _mapping(array: Any) -> mmap.mmap | None:
-    """The map behind an array, if its pages can be given back: private ones may hold the user's changes."""
-    shared = False
-    while isinstance(array, np.ndarray):
-        shared = shared or (isinstance(array, np.memmap) and array.mode in ("r", "r+", "w+"))
-        array = array.base
-    array = array.obj if isinstance(array, memoryview) else array
-    return array if isinstance(array, mmap.mmap) and (shared or memoryview(array).readonly) else None
-
-
-def is_mapped(array: Any) -> bool:
-    return _mapping(array) is not None
 
 
 def describe(box: Box) -> str:
@@ -82,9 +65,8 @@ class Source:
         self.chunks = stores.chunks_of(data)
         self._raw = data.stored.array if isinstance(data, Decoded) else data
         self._reader = by_slices(self._raw)
-        self._mapping = _mapping(self._raw)
         self._lock = stores.NETCDF_LOCK if stores.library(self._raw) == "netCDF4" else contextlib.nullcontext()
-        self.mapped = self._mapping is not None
+        self.mapped = is_mapped(self._raw)
         #: Whether a read waits for a disk, so that more threads than cores should be reading.
         self.waits = self.mapped or math.prod(self.chunks) > 1
 
@@ -96,7 +78,7 @@ class Source:
         """The same, but a block that the source has on a card is returned as it is."""
         try:
             with self._lock:
-                block = adopt(self._reader[box]) if self._mapping is None else self._copy_mapped(box)
+                block = self._copy_mapped(box) if self.mapped else adopt(self._reader[box])
             if hasattr(block, "compute") and hasattr(block, "dask"):
                 block = block.compute(scheduler="synchronous")
             if isinstance(self.data, Decoded):
@@ -151,24 +133,4 @@ class Source:
 
     def _copy_mapped(self, box: Box) -> np.ndarray:
         view = self._raw[box].transpose(self.modes)
-        block = np.empty(view.shape, self.dtype)
-        self._copy_and_release(view, block)
-        return block.transpose(inverse(self.modes))
-
-    def _copy_and_release(self, view: np.ndarray, target: np.ndarray) -> None:
-        """Mapped pages count as resident until they are given back, so take a few at a time."""
-        low, high = np.lib.array_utils.byte_bounds(view)
-        if high - low > MAPPED_SPAN:
-            axis = next(axis for axis, length in enumerate(view.shape) if length > 1)
-            for part in spans(
-                view.shape[axis], min(MAPPED_SPAN // abs(view.strides[axis] or 1), view.shape[axis] // 2)
-            ):
-                where = (*[slice(None)] * axis, part)
-                self._copy_and_release(view[where], target[where])
-            return
-        assert self._mapping is not None
-        origin = np.frombuffer(self._mapping, np.uint8).ctypes.data
-        target[...] = as_floats(view, self.dtype)
-        if hasattr(mmap, "MADV_DONTNEED"):
-            first = max((low - origin - FAULT_AROUND) // mmap.PAGESIZE * mmap.PAGESIZE, 0)
-            self._mapping.madvise(mmap.MADV_DONTNEED, first, high - origin + FAULT_AROUND - first)
+        return copy_into(np.empty(view.shape, self.dtype), view).transpose(inverse(self.modes))

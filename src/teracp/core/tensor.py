@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..machine import memory
-from ..machine.arrays import plain
-from ..machine.threads import Threads, cores, spans
 from . import checks
-from .algebra import inner, peak, safe_scale
 from .axes import Axes
+from .entries import Absent, Entries, check_absent, known, one_each, summed
+from .inspection import checksum_of, inspect, norm_of
+from .mapped import copy_into, detached
 from .sealed import MappedFile, seal, secured
-from .sorting import STEP, index_dtype, run_heads, sort_order, take
+from .sorting import index_dtype
 from .source import Source
-
-Absent = Literal["zero", "missing"]
 
 _PARTS = ("coords", "values", "axes", "absent")  # what a pickle holds
 _PRIVATE = ("_coords", "_values", "_axes", "_absent", "_file", "prepared")
@@ -52,7 +51,7 @@ class SparseTensor:
     ) -> None:
         shape = None if shape is None else checks.tensor_shape(shape)
         coords, needed = checks.coordinates(coords, shape)
-        values = _one_each(values, coords)
+        values = one_each(values, coords)
         axes = Axes.of(shape or checks.tensor_shape(needed), modes, labels)
         self._adopt(*_canonical(coords, values, axes.shape, needed, absent), axes, absent)
 
@@ -65,15 +64,16 @@ class SparseTensor:
 
     def _take_sorted(self, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Absent) -> None:
         (coords, values), file = secured([coords, values])
-        _check_sorted(coords, values, axes.shape)
+        findings = inspect(coords, values, axes.shape)
+        if file is not None:
+            file.findings = findings
         self._adopt(coords, values, axes, absent, file)
 
     def _adopt(
         self, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Absent, file: MappedFile | None = None
     ) -> None:
         """Every change comes through here, so nothing that was prepared outlives what it was made from."""
-        if absent not in ("zero", "missing"):
-            raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}")
+        check_absent(absent)
         if axes.kept != axes.shape:
             raise ValueError(f"a tensor of shape {axes.shape} cannot take labels for {axes.kept} rows")
         self._coords, self._values, self._file = coords, values, file
@@ -89,6 +89,31 @@ class SparseTensor:
         """Raise ValueError if the arrays map a file that has been written into since they were checked."""
         if self._file is not None:
             self._file.check()
+
+    @property
+    def file(self) -> Path | None:
+        """The file that the arrays map, or None if they are in memory. It may since have been deleted or replaced."""
+        return None if self._file is None else self._file.path
+
+    @property
+    def checksum(self) -> int:
+        """Of the coordinates and values. That of a mapped tensor is known without reading it again."""
+        self.check_file()
+        return checksum_of(self._coords, self._values) if self._file is None else self._file.findings.checksum
+
+    def run(self, start: int, stop: int, out: Entries | None = None) -> Entries:
+        """The coordinates and values of the entries ``start:stop``, leaving no page of a mapped file resident.
+
+        They are copied to the start of the two arrays ``out``, if given. Otherwise they must not be changed.
+        Several threads may read at once.
+        """
+        coords, values = self.coords[start:stop], self._values[start:stop]
+        if out is None:
+            run = detached(coords), detached(values)
+        else:
+            run = copy_into(out[0][: len(values)], coords), copy_into(out[1][: len(values)], values)
+        self.check_file()
+        return run
 
     @property
     def coords(self) -> np.ndarray:
@@ -107,7 +132,7 @@ class SparseTensor:
 
     @values.setter
     def values(self, values: Any) -> None:
-        self._rebuild(_one_each(values, self._coords), self.axes, self.absent)
+        self._rebuild(one_each(values, self._coords), self.axes, self.absent)
 
     @property
     def absent(self) -> Absent:
@@ -156,9 +181,8 @@ class SparseTensor:
 
     def norm(self) -> float:
         """The Frobenius norm."""
-        scale = safe_scale(peak(self.values), self.dtype)
-        parts = (self.values[part] / scale for part in spans(self.nnz, STEP))
-        return scale * math.sqrt(sum(inner(part, part) for part in parts))
+        self.check_file()
+        return norm_of(self._coords, self._values) if self._file is None else self._file.findings.norm
 
     def to_dense(self) -> np.ndarray:
         """The whole array, with NaN in the cells that are missing."""
@@ -195,64 +219,10 @@ def sparse_of(data: Any) -> SparseTensor:
     return SparseTensor(np.argwhere(listed), array[listed], array.shape, absent="missing" if missing else "zero")
 
 
-def _one_each(values: Any, coords: np.ndarray) -> np.ndarray:
-    values = plain(values)
-    if values.shape != (len(coords),):
-        raise ValueError(f"there are {len(coords)} coordinates, but values has shape {values.shape}")
-    return values
-
-
-def _check_sorted(coords: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> None:
-    if coords.dtype != index_dtype(max(shape)) or values.dtype != checks.working_dtype(values.dtype):
-        raise ValueError(f"the types {coords.dtype} and {values.dtype} are not those of a canonical tensor")
-    if coords.shape != (values.size, len(shape)) or values.ndim != 1:
-        raise ValueError(f"coords of shape {coords.shape} do not go with values of shape {values.shape}")
-    for part in spans(len(values), STEP):
-        window = checks.coordinates(coords[part.start : part.stop + 1], shape)[0]
-        ascending = np.zeros(len(window) - 1, bool)
-        for column in window.T[::-1]:
-            ascending = (column[1:] > column[:-1]) | ((column[1:] == column[:-1]) & ascending)
-        if not ascending.all() or not np.isfinite(values[part]).all():
-            raise ValueError("the entries are not sorted, distinct and finite")
-
-
 def _canonical(
     coords: np.ndarray, values: np.ndarray, shape: Sequence[int], needed: Sequence[int], absent: str
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Entries:
     """Sorted, distinct cells with finite values, in sealed arrays."""
-    dtype = checks.working_dtype(values.dtype)
-    if absent == "missing" and np.isnan(values).any():
-        coords, values = coords[~np.isnan(values)], values[~np.isnan(values)]
-    with Threads(cores()) as threads:
-        order = sort_order(list(coords.T), [max(length, 1) for length in needed], threads)
-        coords = take(coords, order, index_dtype(max(shape)), threads)
-        values = take(values, order, dtype, threads)
-    del order
-    # Sum repeats and drop zeros in place, a stretch of whole runs at a time.
-    heads, kept, start = np.append(run_heads(list(coords.T)), True), 0, 0
-    while start < len(values):
-        stop = min(start + STEP, len(values))
-        stop += int(heads[stop:].argmax())
-        cells, sums = coords[start:stop], values[start:stop]
-        if not heads[start:stop].all():
-            firsts = np.flatnonzero(heads[start:stop])
-            with np.errstate(over="ignore", invalid="ignore"):
-                cells, sums = cells.take(firsts, axis=0), np.add.reduceat(sums, firsts, dtype=np.float64).astype(dtype)
-        _check_finite(cells, sums)
-        if absent == "zero" and not sums.all():
-            cells, sums = cells[sums != 0], sums[sums != 0]
-        if kept + len(sums) < stop:
-            coords[kept : kept + len(sums)], values[kept : kept + len(sums)] = cells, sums
-        kept, start = kept + len(sums), stop
-    if 2 * kept < len(values):
-        return seal(coords[:kept].copy()), seal(values[:kept].copy())
-    return seal(coords)[:kept], seal(values)[:kept]
-
-
-def _check_finite(coords: np.ndarray, values: np.ndarray) -> None:
-    if not np.isfinite(values).all():
-        entry = np.argmin(np.isfinite(values))
-        cell = tuple(coords[entry].tolist())
-        if np.isnan(values[entry]):
-            raise ValueError(f"the value at {cell} is NaN: unknown cells need absent='missing'")
-        raise ValueError(f"the value at {cell} is infinite")
+    checks.working_dtype(values.dtype)
+    coords, values = summed(*known(coords, values, absent), needed, index_dtype(max(shape)), absent)
+    return seal(coords), seal(values)

@@ -10,10 +10,11 @@ from typing import Protocol
 
 import numpy as np
 
+from ..core.mapped import FAULT_AROUND
 from ..core.preprocessing import Preprocessing, fiber_shape, part_of, slice_shape
 from ..core.seams import Layout
 from ..core.sorting import STEP
-from ..core.source import FAULT_AROUND, Box, Grid, Source
+from ..core.source import Box, Grid, Source
 from ..machine import memory
 from ..machine.threads import spans
 from .resources import Resources

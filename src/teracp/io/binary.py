@@ -6,34 +6,77 @@ coordinates as an (entries, order) matrix, and the values. Each array starts on 
 
 from __future__ import annotations
 
+import contextlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 
+from ..core.axes import Axes
+from ..core.checks import MAX_LENGTH
+from ..core.entries import Absent, Entries
+from ..core.mapped import detached
+from ..core.sorting import index_dtype
 from ..core.tensor import SparseTensor, sparse_of
-from ..machine.threads import shares
+from ..machine.threads import shares, spans
 from . import labels
 from .atomic import replacing
+from .spool import Spool, narrowed
 
 MAGIC, VERSION = b"TERACPS\n", 1
+WRITTEN_BYTES = 1 << 21  # at once
 
 
 def _padded(size: int) -> int:
     return -(-size // 64) * 64
 
 
+def _header(axes: Axes, absent: Absent, dtype: np.dtype, entries: int, length: int = 0) -> bytes:
+    """All that comes before the coordinates. Blanks make it ``length`` bytes long, if that is more."""
+    types = [np.dtype(kind).newbyteorder("<").str for kind in (index_dtype(max(axes.shape)), dtype)]
+    fields = {"version": VERSION, "entries": entries, "types": types, "absent": absent, "axes": labels.encode(axes)}
+    text = json.dumps(fields).encode().ljust(length - 16)
+    return (MAGIC + len(text).to_bytes(8, "little") + text).ljust(_padded(16 + len(text)), b"\0")
+
+
+def _stored(array: np.ndarray, dtype: type | np.dtype) -> memoryview:
+    return np.ascontiguousarray(array, np.dtype(dtype).newbyteorder("<")).reshape(-1).data
+
+
 def write(data: Any, path: Path) -> None:
     tensor = sparse_of(data)
-    arrays = [array.astype(array.dtype.newbyteorder("<"), copy=False) for array in (tensor.coords, tensor.values)]
-    fields = {"version": VERSION, "entries": tensor.nnz, "types": [array.dtype.str for array in arrays]}
-    header = json.dumps(fields | {"absent": tensor.absent, "axes": labels.encode(tensor.axes)}).encode()
-    with replacing(path) as file:
-        file.write(MAGIC + len(header).to_bytes(8, "little") + header)
-        for array in arrays:
-            file.write(bytes(-file.tell() % 64))
-            file.write(array.reshape(-1).data)
+    header = _header(tensor.axes, tensor.absent, tensor.dtype, tensor.nnz)
+    with replacing(path, len(header) + tensor.coords.nbytes + tensor.values.nbytes) as file:
+        file.write(header)
+        for array, gap in ((tensor.coords, -tensor.coords.nbytes % 64), (tensor.values, 0)):
+            for part in spans(len(array), WRITTEN_BYTES // array.strides[0] if len(array) else 1):
+                file.write(_stored(detached(array[part]), array.dtype))
+            file.write(bytes(gap))
+        tensor.check_file()
+
+
+def write_pieces(file: IO[bytes], pieces: Iterable[Entries], axes: Axes, absent: Absent, folder: Path) -> None:
+    """Write canonical pieces that follow each other, of a number that is not known beforehand.
+
+    The values wait in ``folder``. They are then moved from the last to the first, which takes no more room.
+    """
+    start = len(_header(axes, absent, np.dtype(np.float64), MAX_LENGTH))
+    count, dtype = 0, np.dtype(np.float64)
+    file.seek(start)
+    with contextlib.closing(Spool(folder)) as waiting:
+        for coords, values in pieces:
+            file.write(_stored(coords, index_dtype(max(axes.shape))))
+            for part in spans(len(values), WRITTEN_BYTES // values.itemsize):
+                waiting.push(narrowed(values[part]))
+            count, dtype = count + len(values), values.dtype
+        end = _padded(file.tell()) + count * dtype.itemsize
+        for (values,) in waiting.drain():
+            end = file.seek(end - len(values) * dtype.itemsize)
+            file.write(_stored(values, dtype))
+    file.seek(0)
+    file.write(_header(axes, absent, dtype, count, start))
 
 
 def read(path: Path, absent: Literal["zero", "missing"] | None = None) -> SparseTensor:

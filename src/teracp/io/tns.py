@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
+import functools
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..core import checks
+from ..core.axes import Axes
+from ..core.entries import Absent, Entries
 from ..core.seams import Layout
 from ..core.sorting import STEP, index_dtype
 from ..core.source import Source
 from ..core.tensor import SparseTensor, sparse_of
+from ..machine.memory import budget
+from ..machine.progress import Progress
 from ..machine.threads import spans
+from . import binary
+from .chunks import shown, tensor_of_chunks, write_chunks
 from .compressed import reading, writing
+from .faults import reading_of
 from .numbers import NumberText, floats, loadtxt
+from .sorter import COMPILER_BYTES
 
+SAMPLED_BYTES = 1 << 21  # of text, from which a file's entries are estimated: more than a block of bzip2
+RUN_INDICES = 1 << 18  # of a tensor, fetched at once to be written
 COMPILED_INDICES = 500_000  # after this many, the file is large enough to load a kernel for
 MISSING_NOTE = "absent: missing"  # the comment which says that unlisted cells are unknown
 
@@ -77,25 +89,22 @@ def _entries(chunk: bytes, order: int, large: bool) -> tuple[np.ndarray, np.ndar
     return entries["at"], entries["value"].copy()
 
 
-def read_entries(text: NumberText, header: Header, unknown_allowed: bool) -> tuple[np.ndarray, np.ndarray]:
+def entry_chunks(text: NumberText, header: Header, absent: Absent, compiled: bool = True) -> Iterator[Entries]:
     """The indices as the file has them, and the values."""
     order = header.order
     limits = np.array(header.shape or [checks.MAX_LENGTH - 1] * order)
 
     def parse(chunk: bytes) -> tuple[np.ndarray, np.ndarray]:
-        at, values = _entries(chunk, order, large=text.line * order > COMPILED_INDICES)
+        at, values = _entries(chunk, order, large=compiled and text.line * order > COMPILED_INDICES)
         whole = at.dtype.kind == "i" or ((at == np.rint(at)) & (at < 2**53)).all()
         within = at.min(initial=0) >= 0 and (at.max(initial=0) <= limits.min() or (at <= limits).all())
-        if not whole or not within or np.isinf(values).any() or (not unknown_allowed and np.isnan(values).any()):
+        if not whole or not within or np.isinf(values).any() or (absent != "missing" and np.isnan(values).any()):
             raise ValueError
         return at, values
 
     indices = f"{order} indices within the shape {header.shape}" if header.shape else f"{order} indices, none negative,"
-    coords, values = [np.empty((0, order), np.int32)], [np.empty(0)]
-    for at, some in text.chunks(parse, f"{indices} and a finite value"):
-        coords.append(at.astype(index_dtype(int(at.max(initial=0)) + 1)))
-        values.append(some)
-    return np.concatenate(coords), np.concatenate(values)
+    for at, values in text.chunks(parse, f"{indices} and a finite value"):
+        yield at.astype(index_dtype(int(at.max(initial=0)) + 1)), values
 
 
 def check_count(path: Path, header: Header, found: int) -> None:
@@ -114,22 +123,109 @@ def index_base(path: Path, header: Header, base: int | None, has_zero: bool) -> 
     return int(not has_zero) if base is None else base
 
 
+class _Listing:
+    """The entries of a sparse file, and the axes that they turn out to have."""
+
+    def __init__(
+        self, text: NumberText, header: Header, base: int | None, shape: Sequence[int] | None, absent: Absent | None
+    ) -> None:
+        self._text, self._header, self._base = text, header, base
+        self._shape = header.shape if shape is None else checks.tensor_shape(shape)
+        self.absent = absent or header.absent
+        self._count, self._has_zero, self._has_value = 0, False, False
+
+    def chunks(self, compiled: bool = True) -> Iterator[Entries]:
+        with reading_of(self._text.path):
+            for coords, values in entry_chunks(self._text, self._header, self.absent, compiled):
+                self._count += len(values)
+                self._has_zero = self._has_zero or not coords.all()
+                self._has_value = self._has_value or bool(values.any())
+                yield coords, values
+
+    def axes(self, needed: list[int], layout: Layout = Layout()) -> tuple[Axes, int]:  # noqa: B008 (it has no state)
+        """Once all is read. The count, the base and the shape are those of the whole file."""
+        path, header = self._text.path, self._header
+        check_count(path, header, layout.sum(self._count))
+        if header.shape is None and not any(layout.each(self._has_value)):
+            columns = ",".join(map(str, range(header.order)))
+            raise ValueError(
+                f"the last column of {path} is always 0, so it holds no values. If each line is an event to count, "
+                f"name the columns that index it, as in --modes {columns} (in Python, modes=[{columns}])"
+            )
+        base = index_base(path, header, self._base, any(layout.each(self._has_zero)))
+        lengths = [max(*each, 1 + base) - base for each in zip(*layout.each(needed or [0] * header.order))]
+        try:
+            checks.coordinates([[length - 1 for length in lengths]], self._shape)
+        except ValueError as error:
+            raise ValueError(f"{path}, read as {base}-based: {error}") from None
+        return Axes.of(self._shape or checks.tensor_shape(lengths), base=base), base
+
+
+def _expected_entries(path: Path, header: Header) -> int | None:
+    """As declared, or else about as many as if the whole file were like its start."""
+    if header.entries is not None or not path.is_file() or path.suffix.lower() == ".zip":
+        return header.entries
+    with reading(path) as file:
+        lines = file.read(SAMPLED_BYTES).count(b"\n")
+        stored = os.lseek(file.fileno(), 0, os.SEEK_CUR)  # of the file itself, under any compression
+    return lines * path.stat().st_size // stored
+
+
+def _read_dense(text: NumberText, header: Header, absent: Absent | None) -> np.ndarray:
+    if absent == "missing":
+        raise ValueError(f"{text.path} holds a dense array, which lists every cell: mark missing ones with NaN")
+    values = np.concatenate([np.empty(0), *text.chunks(floats, "numbers")])
+    check_count(text.path, header, len(values))
+    return values.reshape(header.shape or (), order="C" if header.kind == "matrix" else "F")
+
+
+def _sorted_into(
+    sink: Callable[..., Any], listing: _Listing, expected: int | None, memory: str | float | None, progress: bool | None
+) -> Any:
+    chunks = listing.chunks(compiled=budget(memory) > COMPILER_BYTES)
+    return sink(chunks, axes=listing.axes, absent=listing.absent, memory=memory, progress=progress, expected=expected)
+
+
 def read(
     path: Path,
     base: int | None = None,
     shape: Sequence[int] | None = None,
-    absent: Literal["zero", "missing"] | None = None,
+    absent: Absent | None = None,
+    memory: str | float | None = None,
+    progress: bool | None = None,
 ) -> SparseTensor | np.ndarray:
+    """A sparse tensor that cannot be sorted within ``memory`` is mapped from a temporary file."""
     with reading(path) as file:
         text = NumberText(file, path)
         header = read_header(text)
         if header.kind != "sptensor":
-            if absent == "missing":
-                raise ValueError(f"{path} holds a dense array, which lists every cell: mark missing ones with NaN")
-            values = np.concatenate([np.empty(0), *text.chunks(floats, "numbers")])
-            check_count(path, header, len(values))
-            return values.reshape(header.shape or (), order="C" if header.kind == "matrix" else "F")
-        return read_sparse(text, header, Layout(), base, shape, absent)
+            return _read_dense(text, header, absent)
+        listing = _Listing(text, header, base, shape, absent)
+        return _sorted_into(tensor_of_chunks, listing, _expected_entries(path, header), memory, progress)
+
+
+def convert(
+    path: Path,
+    target: Path,
+    base: int | None = None,
+    shape: Sequence[int] | None = None,
+    absent: Absent | None = None,
+    memory: str | float | None = None,
+    progress: bool | None = None,
+) -> None:
+    """Straight to a .tcs."""
+    with reading(path) as file:
+        with reading_of(path):
+            text = NumberText(file, path)
+            header = read_header(text)
+        if header.kind != "sptensor":
+            with reading_of(path):
+                array = _read_dense(text, header, absent)
+            binary.write(array, target)
+        else:
+            sink = functools.partial(write_chunks, path=target)
+            listing = _Listing(text, header, base, shape, absent)
+            _sorted_into(sink, listing, _expected_entries(path, header), memory, progress)
 
 
 def read_sparse(
@@ -138,32 +234,22 @@ def read_sparse(
     layout: Layout,
     base: int | None = None,
     shape: Sequence[int] | None = None,
-    absent: Literal["zero", "missing"] | None = None,
+    absent: Absent | None = None,
 ) -> SparseTensor:
-    """This process's entries. The count, the base and the shape are those of the whole file."""
-    absent = absent or header.absent
-    coords, values = read_entries(text, header, absent == "missing")
-    check_count(text.path, header, layout.sum(len(values)))
-    if header.shape is None and not any(layout.each(bool(values.any()))):
-        columns = ",".join(map(str, range(header.order)))
-        raise ValueError(
-            f"the last column of {text.path} is always 0, so it holds no values. If each line is an event to count, "
-            f"name the columns that index it, as in --modes {columns} (in Python, modes=[{columns}])"
-        )
-    base = index_base(text.path, header, base, any(layout.each(coords.min(initial=1) == 0)))
+    """This process's entries, with the whole file's axes."""
+    listing = _Listing(text, header, base, shape, absent)
+    nothing = (np.empty((0, header.order), np.int32), np.empty(0))
+    coords, values = map(np.concatenate, zip(nothing, *listing.chunks()))
+    axes, base = listing.axes([int(column.max(initial=0)) + 1 for column in coords.T], layout)
     coords -= base
-    needed = np.max(layout.each([int(column.max(initial=0)) + 1 for column in coords.T]), axis=0).tolist()
-    try:
-        tensor = SparseTensor(coords, values, shape or header.shape or needed, absent=absent)
-    except ValueError as error:
-        raise ValueError(f"{text.path}, read as {base}-based: {error}") from None
-    tensor.axes = dataclasses.replace(tensor.axes, base=base)
+    tensor = SparseTensor(coords, values, axes.shape, absent=listing.absent)
+    tensor.axes = axes
     return tensor
 
 
 def write_numbers(file: IO[bytes], *columns: np.ndarray) -> None:
     """Lines of numbers, each as short as it can be while it reads back exactly."""
-    for part in spans(len(columns[0]), STEP):
+    for part in spans(len(columns[0]), STEP // len(columns)):
         rows = zip(*(map(repr, column[part].tolist()) for column in columns))
         file.write(("\n".join(map(" ".join, rows)) + "\n").replace(".0\n", "\n").encode())
 
@@ -172,25 +258,43 @@ def header_lines(kind: str, shape: Sequence[int], *counts: int) -> bytes:
     return "".join(f"{line}\n" for line in (kind, len(shape), " ".join(map(str, shape)), *counts)).encode()
 
 
-def write(data: Any, path: Path) -> None:
+def _runs(tensor: SparseTensor) -> Iterator[Entries]:
+    return (tensor.run(part.start, part.stop) for part in spans(tensor.nnz, RUN_INDICES // tensor.ndim))
+
+
+def _shows_shape(tensor: SparseTensor) -> bool:
+    """Whether a reader would find the shape from the entries alone."""
+    last, has_value = [-1] * tensor.ndim, False
+    for coords, values in _runs(tensor):
+        last, has_value = list(map(max, last, checks.column_maxima(coords))), has_value or bool(values.any())
+    return has_value and tuple(index + 1 for index in last) == tensor.shape
+
+
+def _write_entries(file: IO[bytes], tensor: SparseTensor, progress: bool | None) -> None:
+    with contextlib.closing(Progress(progress)) as display:
+        for coords, values in shown(_runs(tensor), display, "writing", tensor.nnz):
+            write_numbers(file, *(coords.T + 1), values)
+
+
+def write(data: Any, path: Path, progress: bool | None = None) -> None:
     """1-based. A comment gives the shape where the indices do not, and another says if cells are unknown."""
     tensor = sparse_of(data)
     with writing(path) as file:
         if tensor.absent == "missing":
             file.write(f"# {MISSING_NOTE}\n".encode())
-        if not tensor.values.any() or tuple(tensor.coords.max(axis=0) + 1) != tensor.shape:
+        if not _shows_shape(tensor):
             file.write(f"# shape: {' '.join(map(str, tensor.shape))}\n".encode())
-        write_numbers(file, *(tensor.coords.T + 1), tensor.values)
+        _write_entries(file, tensor, progress)
 
 
-def write_with_header(data: Any, path: Path) -> None:
+def write_with_header(data: Any, path: Path, progress: bool | None = None) -> None:
     """Tensor Toolbox's ``sptensor`` or ``tensor``."""
     with writing(path) as file:
         if isinstance(data, SparseTensor):
             # Other programs expect the keyword on the first line, so the comment follows it there.
             keyword = f"sptensor # {MISSING_NOTE}" if data.absent == "missing" else "sptensor"
             file.write(header_lines(keyword, data.shape, data.nnz))
-            write_numbers(file, *(data.coords.T + 1), data.values)
+            _write_entries(file, data, progress)
         else:
             file.write(header_lines("tensor", data.shape))
             write_numbers(file, Source(data).whole().ravel(order="F"))

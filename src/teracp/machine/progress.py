@@ -35,6 +35,11 @@ class Progress:
                 f"{what}, {done / total:.0%}, {rate / 1e6:,.0f}M entries/s, {_clock((total - done) / rate)} left"
             )
 
+    def counting(self, what: str, done: int, rate: float) -> None:
+        """A pass over entries whose number is not known."""
+        if self._wanted:
+            self._show(f"{what}, {done:,} entries, {rate / 1e6:,.0f}M entries/s")
+
     def _show(self, text: str) -> None:
         now = time.monotonic()
         if now < self._due:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.axes import Axes
-from ..core.source import FAULT_AROUND, Source, is_mapped
+from ..core.mapped import FAULT_AROUND, is_mapped
+from ..core.source import Source
 from ..engines.cellwise import dense
 from ..engines.cellwise.dense import DenseCells
 from ..engines.cellwise.listed import ROUND, ListedCells

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.mapped import FAULT_AROUND, MAPPED_SPAN, is_mapped
 from ..core.seams import Coverage, Problem, Survey
-from ..core.source import FAULT_AROUND, MAPPED_SPAN, SLAB_ENTRIES, Source, is_mapped
+from ..core.source import SLAB_ENTRIES, Source
 from ..engines.dense import compress, gaps
 from ..engines.dense.engine import DenseProblem, Stored
 from ..engines.dense.plan import plan as tree_plan

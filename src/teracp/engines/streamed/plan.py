@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...core.source import FAULT_AROUND, Source
+from ...core.mapped import FAULT_AROUND
+from ...core.source import Source
 from ...machine import arrays, memory
 from ..gpu.card import Card, home, lanes
 
