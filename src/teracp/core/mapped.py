@@ -58,8 +58,18 @@ def _copy_and_release(target: np.ndarray, view: np.ndarray, mapping: mmap.mmap) 
             where = (*[slice(None)] * axis, part)
             _copy_and_release(target[where], view[where], mapping)
         return
-    origin = np.frombuffer(mapping, np.uint8).ctypes.data
     target[...] = as_floats(view, target.dtype)
+    _release(low, high, mapping)
+
+
+def release(view: np.ndarray) -> None:
+    """Give back the pages of an array that has been read where it is mapped."""
+    if view.size and (mapping := mapping_of(view)) is not None:
+        _release(*np.lib.array_utils.byte_bounds(view), mapping)
+
+
+def _release(low: int, high: int, mapping: mmap.mmap) -> None:
     if hasattr(mmap, "MADV_DONTNEED"):
+        origin = np.frombuffer(mapping, np.uint8).ctypes.data
         first = max((low - origin - FAULT_AROUND) // mmap.PAGESIZE * mmap.PAGESIZE, 0)
         mapping.madvise(mmap.MADV_DONTNEED, first, high - origin + FAULT_AROUND - first)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -132,18 +134,29 @@ def rows_in_use(tensor: SparseTensor) -> tuple[Cells, Axes]:
     return tensor.prepared["cells"]
 
 
+def kept_axes(axes: Axes, in_use: Callable[[int, int], np.ndarray], layout: Layout) -> Axes:
+    """A mode that is mostly unused is labelled with the ids that any process uses.
+
+    ``in_use(mode, most)`` gives this process's, or else more than ``most`` of them.
+    """
+    labels = list(axes.labels)
+    for mode, length in enumerate(axes.shape):
+        if length > RAW_IDS and labels[mode] is None:
+            ids = distinct(np.concatenate(layout.each(in_use(mode, length // 4))))
+            if len(ids) <= length // 4:
+                labels[mode] = (ids if len(ids) else np.zeros(1)).astype(np.int64) + axes.base
+    return dataclasses.replace(axes, labels=tuple(labels))
+
+
 def renumbered(tensor: SparseTensor, layout: Layout) -> tuple[np.ndarray, Axes]:
     """Number the ids that any process uses from 0, in the modes that are mostly unused."""
-    axes, columns, labels = tensor.axes, list(tensor.coords.T), list(tensor.labels)
-    for mode, length in enumerate(tensor.shape):
-        if length > RAW_IDS and labels[mode] is None:
-            ids = _distinct(np.concatenate(layout.each(_in_use(columns[mode], length))))
-            if 4 * len(ids) <= length:
-                columns[mode] = np.searchsorted(ids, columns[mode])
-                labels[mode] = (ids if len(ids) else np.zeros(1)).astype(np.int64) + axes.base
-    kept = Axes(axes.shape, axes.names, tuple(labels), axes.base, axes.readings)
+    columns = list(tensor.coords.T)
+    kept = kept_axes(tensor.axes, lambda mode, _: _in_use(columns[mode], tensor.shape[mode]), layout)
     if kept.kept == tensor.shape:
         return tensor.coords, kept
+    for mode, labels in enumerate(kept.labels):
+        if labels is not None and len(labels) < tensor.shape[mode]:
+            columns[mode] = np.searchsorted(labels - kept.base, columns[mode])
     coords = np.stack(columns, axis=1, dtype=index_dtype(max(kept.kept)), casting="unsafe")
     return seal(coords), kept
 
@@ -166,7 +179,7 @@ def rows_at_most(tensor: SparseTensor) -> tuple[int, ...]:
     return tuple(rows)
 
 
-def _distinct(ids: np.ndarray) -> np.ndarray:
+def distinct(ids: np.ndarray) -> np.ndarray:
     """As ``numpy.unique``, whose hash table takes several times the memory."""
     ids = np.sort(ids)
     return ids[run_heads([ids])]
@@ -174,7 +187,7 @@ def _distinct(ids: np.ndarray) -> np.ndarray:
 
 def _in_use(column: np.ndarray, length: int) -> np.ndarray:
     if length > 8 * len(column):
-        return _distinct(column)
+        return distinct(column)
     used = np.zeros(length, bool)
     for part in spans(len(column), STEP):
         used[column[part]] = True

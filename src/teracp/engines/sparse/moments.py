@@ -15,7 +15,7 @@ from numba import int64 as signed
 from numba import uint64 as unsigned
 
 from ...core.algebra import Factors
-from ...core.seams import Consumer, Coverage, MomentConsumer, Result, Rows
+from ...core.seams import Consumer, Coverage, Engine, MomentConsumer, Result, Rows
 from ...machine.arrays import CACHE_BYTES
 from ...machine.simd import kernel, load, prefetch, splat, store
 from ...machine.threads import Threads
@@ -129,11 +129,14 @@ class MomentsProblem(SparseProblem):
         super().__init__(cells, plan, dtype, order, threads, scale)
         self.survey = self.survey._replace(coverage=coverage)
 
-    def engine(self, factors: Factors, dtype: np.dtype | None = None) -> _MomentsEngine:
-        return _MomentsEngine(factors, False, self.plan, self._structure, self.threads)
+    def engine(self, factors: Factors, dtype: np.dtype | None = None) -> MomentsEngine:
+        return MomentsEngine(factors, False, self._sums)
 
-    def uncertain_engine(self, factors: Factors) -> _MomentsEngine:
-        return _MomentsEngine(factors, True, self.plan, self._structure, self.threads)
+    def uncertain_engine(self, factors: Factors) -> MomentsEngine:
+        return MomentsEngine(factors, True, self._sums)
+
+    def _sums(self, rows: Factors, rank: int, row: RowFormat) -> Engine:
+        return _Sums(rows, rank, self.plan, self._structure, row, self.threads)
 
     def residual(self, factors: Factors) -> float:
         return self.listed_error(factors)
@@ -165,14 +168,14 @@ class _Sums(TreeEngine):
         return functools.partial(compiled, self._rank)
 
 
-class _MomentsEngine:
-    def __init__(
-        self, factors: Factors, uncertain: bool, plan: SparsePlan, segments: dict[Modes, Segments], threads: Threads
-    ) -> None:
+class MomentsEngine:
+    """``sums(rows, rank, format)`` makes an engine whose right-hand sides are laid out as by ``gather_moments``."""
+
+    def __init__(self, factors: Factors, uncertain: bool, sums: Callable[[Factors, int, RowFormat], Engine]) -> None:
         self._rank = rank = factors[0].shape[1]
         self._row = RowFormat.of_moments(rank, uncertain)
         rows = [np.hstack([factor, np.square(factor)]) for factor in factors] if uncertain else factors
-        self._sums = _Sums(rows, rank, plan, segments, self._row, threads)
+        self._sums = sums(rows, rank, self._row)
         self.factors = [wide[:, :rank] for wide in self._sums.factors]
 
     def changed(self, mode: int, variances: np.ndarray | None = None) -> None:

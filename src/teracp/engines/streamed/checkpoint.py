@@ -140,6 +140,13 @@ class Journal:
         self._header["passes"] = passes if usable else passes[:-1]
         return True
 
+    def begins_with(self, question: str) -> bool:
+        return [entry["question"] for entry in self._header["passes"][:1]] == [question]
+
+    def forget(self) -> None:
+        """The next record replaces every pass."""
+        self._header["passes"] = []
+
     def due(self) -> bool:
         return time.monotonic() >= self._due
 

@@ -1,4 +1,4 @@
-"""One pass over the data: blocks in parallel, sums in a fixed order, progress and checkpoints."""
+"""One pass over dense data: blocks in parallel, sums in a fixed order, and a checksum of each block."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from ..resources import Resources
 from .checkpoint import Checkpoint, Journal, Sums
 from .identity import Ledger, OtherData, digest, fingerprint, probes, require_one_source
 from .plan import StreamPlan
+from .scanning import Pass, Scanning, require_planned_memory
+from .scanning import Stopped as Stopped
 
 #: What one block adds: (name of a sum, which of its rows, the amount).
 Term = tuple[str, slice | None, Any]
@@ -32,20 +34,13 @@ LEAST_TASKS = 64  # in a pass that has that many blocks, so that threads finish 
 TASKS_BETWEEN_VOTES = 16  # under MPI, on stopping and saving
 
 
-class Stopped(Exception):
-    """A pass was cut short or not begun. The argument is the stop reason."""
-
-
 @dataclass
-class _Pass:
-    name: str
+class _Pass(Pass):
     work: Work | None  #: None for a pass that only takes checksums
     grid: Grid
     scale: float
     readers: int
-    sums: Sums
     ledger: Ledger | None  #: against which the blocks are checked
-    save: Callable[[int], None] | None = None  #: takes the number of blocks that are done
 
 
 class _Gathered(NamedTuple):
@@ -55,9 +50,7 @@ class _Gathered(NamedTuple):
     checksums: dict[int, int]  #: by stretch
 
 
-class Scanner:
-    """Runs passes, and counts what they read against ``limit``, a number of passes."""
-
+class Scanner(Scanning[_Pass]):
     def __init__(
         self,
         source: Source,
@@ -66,10 +59,8 @@ class Scanner:
         checkpoint: Checkpoint | None,
         limit: float = math.inf,
     ) -> None:
-        self.source, self.plan, self.resources, self.limit = source, plan, resources, limit
-        self._entries = self._number = 0
-        self._journal: Journal | None = None
-        self._recalled = False  # whether any sums have come from the journal
+        super().__init__(source.size, resources, limit)
+        self.source, self.plan = source, plan
         self._reading = False  # stays set after a failed read or pass
         if checkpoint or resources.layout.size > 1:
             probed = probes(source)
@@ -81,19 +72,10 @@ class Scanner:
     def _resume(self, checkpoint: Checkpoint, data: dict[str, Any]) -> None:
         self._journal = Journal(checkpoint.path, data | checkpoint.settings, self.plan, self.resources.layout)
         block, readers, compiled, core, needed = self._journal.plan
-        if needed > self.resources.memory:
-            raise ValueError(f"the checkpoint {checkpoint.path} was planned for more memory: give memory={needed}")
+        require_planned_memory(checkpoint.path, needed, self.resources.memory)
         self.plan = StreamPlan(tuple(block), readers, compiled, tuple(core), needed)
         ledger = self._journal.ledger
         ledger.stretch = ledger.stretch or self._blocks_in(TASK_ENTRIES, self._grid())
-
-    @property
-    def passes(self) -> float:
-        return self._entries / self.source.size
-
-    @property
-    def passes_left(self) -> float:
-        return self.limit - self.passes
 
     def confirmed(self, fit: Callable[[], Result]) -> Result:
         """Run ``fit``, a whole strategy, and return its result only if the journal's sums hold for this data.
@@ -126,8 +108,9 @@ class Scanner:
         grid = self._grid()
         stretches = spans(grid.count, ledger.stretch)
         tasks = [stretches[number] for number in sorted(ledger.unseen)]
+        this = _Pass("checking the checkpoint", grid.count, grid.entries, {}, None, grid, 1.0, self.plan.readers, ledger)
         try:
-            self._gather(_Pass("checking the checkpoint", None, grid, 1.0, self.plan.readers, {}, ledger), tasks)
+            self._run_tasks(this, tasks)
         except Stopped:
             raise KeyboardInterrupt from None
 
@@ -158,44 +141,19 @@ class Scanner:
         ``inputs`` are the arrays that the sums depend on. ``readers`` lowers the number of blocks in flight.
         """
         grid = self._grid(region)
-        if self._entries + grid.entries > self.limit * self.source.size:
-            raise Stopped("passes")
+        self._afford(grid.entries)
         sums = {key: np.zeros(shape) for key, shape in shapes.items()}
         ledger = self._journal.ledger if self._journal and not region else None
-        this = _Pass(name, work, grid, scale, min(readers or self.plan.readers, self.plan.readers), sums, ledger)
+        readers = min(readers or self.plan.readers, self.plan.readers)
+        this = _Pass(name, grid.count, grid.entries, sums, work, grid, scale, readers, ledger)
         self._reading = True
-        if self._journal:
-            self._journalled(this, self._journal, f"{name} {scale} {digest(inputs)}")
-        else:
-            self._gather(this, self._tasks(this, 0))
+        totals = self._scanned(this, f"{name} {scale} {digest(inputs)}" if self._journal else None)
         self._reading = False
-        self._entries += grid.entries
-        return self._totals(sums)
+        return totals
 
-    def _journalled(self, this: _Pass, journal: Journal, question: str) -> None:
-        """Take what the journal has of a pass, and gather and record the rest."""
-        number, count = self._number, this.grid.count
-        self._number += 1
-
-        def save(blocks: int) -> None:
-            journal.record(number, question, self._totals(this.sums), blocks)
-
-        if journal.on_trial(number, question, count):
-            self._gather(this, self._tasks(this, 0))
-            if not journal.prove(self._totals(this.sums)):
-                save(count)
-            return
-        # A region has no checksums of its own. Until every block has one, nothing would show that it has changed.
-        checkable = this.ledger is not None or journal.ledger.blocks >= self._grid().count
-        done = journal.recall(number, question, this.sums) if checkable else 0
-        self._recalled = self._recalled or done > 0
-        if done < count:
-            this.save = save
-            self._gather(this, self._tasks(this, done))
-            save(count)
-
-    def _totals(self, sums: Sums) -> Sums:
-        return {key: self.resources.layout.sum(total) for key, total in sums.items()}
+    def _is_checkable(self, this: _Pass, journal: Journal) -> bool:
+        """A region has no checksums of its own. Until every block has one, nothing would show that it has changed."""
+        return this.ledger is not None or journal.ledger.blocks >= self._grid().count
 
     def _grid(self, region: Box | None = None) -> Grid:
         block = self.source.block(math.prod(self.plan.block) // 2, region) if region else self.plan.block
@@ -204,14 +162,14 @@ class Scanner:
     def _blocks_in(self, entries: int, grid: Grid) -> int:
         return max(min(entries // math.prod(self.plan.block), grid.count // LEAST_TASKS), 1)
 
-    def _tasks(self, this: _Pass, done: int) -> list[slice]:
-        """The blocks after the first ``done``, in runs of whole stretches."""
+    def _gather(self, this: _Pass, done: int) -> None:
+        """In tasks of whole stretches."""
         size = self._blocks_in(CARD_TASK_ENTRIES if self.resources.card else TASK_ENTRIES, this.grid)
         if this.ledger:
             size = max(size // this.ledger.stretch, 1) * this.ledger.stretch
-        return [slice(done + part.start, done + part.stop) for part in spans(this.grid.count - done, size)]
+        self._run_tasks(this, [slice(done + part.start, done + part.stop) for part in spans(this.blocks - done, size)])
 
-    def _gather(self, this: _Pass, tasks: list[slice]) -> None:
+    def _run_tasks(self, this: _Pass, tasks: list[slice]) -> None:
         """Run the tasks, which the processes take in turn. Between rounds of them, report, save or stop."""
         layout, threads = self.resources.layout, self.resources.threads
         if self.resources.card:
@@ -264,17 +222,8 @@ class Scanner:
                 checksums |= theirs
             this.ledger.check(checksums)
 
-    def _report(self, this: _Pass, done: int, blocks_a_second: float) -> None:
-        label = f"pass {math.floor(self.passes) + 1} ({this.name})" if this.work else this.name
-        size = this.grid.entries / this.grid.count
-        self.resources.monitor.progress.reading(label, done * size, this.grid.entries, blocks_a_second * size)
-
-    def _save_or_stop(self, this: _Pass, done: int) -> None:
-        interrupted = self.resources.interrupted()
-        if self._journal and this.save and (interrupted or self.resources.layout.max(float(self._journal.due()))):
-            this.save(done)
-        if interrupted:
-            raise Stopped("interrupted")
+    def _label(self, this: _Pass) -> str:
+        return super()._label(this) if this.work else this.name
 
 
 def _merge(terms: dict[Any, Term], more: Iterable[Term]) -> None:

@@ -1,0 +1,1 @@
+"""Sparse tensors out of core: passes over runs of the nonzeros, as they are stored."""
