@@ -9,7 +9,7 @@ import numpy as np
 
 from ..machine.arrays import plain
 from ..machine.threads import Threads, cores
-from . import checks
+from . import checks, sorting
 from .sorting import STEP, run_heads, sort_order, take
 
 Absent = Literal["zero", "missing"]
@@ -35,14 +35,18 @@ def known(coords: np.ndarray, values: np.ndarray, absent: str) -> Entries:
     return coords, values
 
 
-def listed(coords: np.ndarray, values: np.ndarray, absent: str) -> Entries:
-    """Of distinct cells, those that a tensor lists. A value that is not finite is refused."""
+def _check_finite(coords: np.ndarray, values: np.ndarray) -> None:
     if not np.isfinite(values).all():
         entry = np.argmin(np.isfinite(values))
         cell = tuple(coords[entry].tolist())
         if np.isnan(values[entry]):
             raise ValueError(f"the value at {cell} is NaN: unknown cells need absent='missing'")
         raise ValueError(f"the value at {cell} is infinite")
+
+
+def listed(coords: np.ndarray, values: np.ndarray, absent: str) -> Entries:
+    """Of distinct cells, those that a tensor lists. A value that is not finite is refused."""
+    _check_finite(coords, values)
     if absent == "zero" and not values.all():
         return coords[values != 0], values[values != 0]
     return coords, values
@@ -51,8 +55,18 @@ def listed(coords: np.ndarray, values: np.ndarray, absent: str) -> Entries:
 def summed(coords: np.ndarray, values: np.ndarray, needed: Sequence[int], index: type, absent: str) -> Entries:
     """New arrays of the sorted, distinct cells, with indices of the type ``index``. All are below ``needed``."""
     dtype = checks.working_dtype(values.dtype)
+    lengths = [max(length, 1) for length in needed]
     with Threads(cores()) as threads:
-        order = sort_order(list(coords.T), [max(length, 1) for length in needed], threads)
+        if len(values) >= sorting.COMPILED_ENTRIES:
+            from . import radix
+
+            if (packing := radix.Packing(lengths)).whole:
+                cells = radix.summed(
+                    coords, values.astype(dtype, copy=False), packing, index, absent != "zero", threads
+                )
+                _check_finite(*cells)
+                return cells
+        order = sort_order(list(coords.T), lengths, threads)
         coords = take(coords, order, index, threads)
         values = take(values, order, dtype, threads)
     del order

@@ -13,12 +13,12 @@ from ..machine.threads import Threads, cores, spans
 from . import checks
 from .algebra import inner, peak, safe_scale
 from .entries import in_order
-from .mapped import detached
 from .sorting import STEP, index_dtype
 
 Result = TypeVar("Result")
+Fetch = Callable[[np.ndarray], np.ndarray]  #: brings a stretch of an array into memory
 
-PIECE_INDICES = 3 * STEP  # read at once by a thread: they stay in its cache, and the calls' own cost is small
+PIECE_INDICES = 12 * STEP  # read at once by a thread. At a quarter of this, a cold disk gave a third of its speed
 
 
 class Findings(NamedTuple):
@@ -26,7 +26,7 @@ class Findings(NamedTuple):
     checksum: int
 
 
-def inspect(coords: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> Findings:
+def inspect(coords: np.ndarray, values: np.ndarray, shape: Sequence[int], fetch: Fetch) -> Findings:
     """Raise ValueError unless the entries are within ``shape``, sorted, distinct and finite."""
     if coords.dtype != index_dtype(max(shape)) or values.dtype != checks.working_dtype(values.dtype):
         raise ValueError(f"the types {coords.dtype} and {values.dtype} are not those of a canonical tensor")
@@ -39,13 +39,13 @@ def inspect(coords: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> Fin
             raise ValueError("the entries are not sorted, distinct and finite")
         return _squares(numbers), checksum([cells, numbers])
 
-    found = _by_piece(look, coords, values)
+    found = _by_piece(look, coords, values, fetch)
     return Findings(_norm([squares for squares, _ in found], values.dtype), _joined(digest for _, digest in found))
 
 
-def checksum_of(coords: np.ndarray, values: np.ndarray) -> int:
+def checksum_of(coords: np.ndarray, values: np.ndarray, fetch: Fetch = np.asarray) -> int:
     """The checksum that ``inspect`` finds."""
-    return _joined(_by_piece(lambda *arrays: checksum(arrays), coords, values))
+    return _joined(_by_piece(lambda *arrays: checksum(arrays), coords, values, fetch))
 
 
 def norm_of(coords: np.ndarray, values: np.ndarray) -> float:
@@ -57,11 +57,13 @@ def _pieces(coords: np.ndarray) -> list[slice]:
     return spans(len(coords), PIECE_INDICES // coords.shape[1])
 
 
-def _by_piece(work: Callable[[np.ndarray, np.ndarray], Result], coords: np.ndarray, values: np.ndarray) -> list[Result]:
+def _by_piece(
+    work: Callable[[np.ndarray, np.ndarray], Result], coords: np.ndarray, values: np.ndarray, fetch: Fetch
+) -> list[Result]:
     """Each piece of the coordinates comes with the first cell of the next."""
 
     def read(part: slice) -> Result:
-        return work(detached(coords[part.start : part.stop + 1]), detached(values[part]))
+        return work(fetch(coords[part.start : part.stop + 1]), fetch(values[part]))
 
     with Threads(cores()) as threads:
         return threads.map(read, _pieces(coords))

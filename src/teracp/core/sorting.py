@@ -37,10 +37,22 @@ def _digits(lengths: Sequence[int], room: int) -> list[list[tuple[int, int, int]
 
 
 def sort_order(columns: Sequence[np.ndarray], lengths: Sequence[int], threads: Threads = SERIAL) -> np.ndarray:
-    """The stable lexicographic order of the entries, the first column slowest.
+    """The stable lexicographic order of the entries, the first column slowest."""
+    if len(columns[0]) < COMPILED_ENTRIES:
+        return _order_by_numpy(columns, lengths, threads)
+    from . import radix
 
-    A radix sort on wide digits: each is packed above the entry's position, because sorting plain
-    integers is several times faster than ``argsort``.
+    order, tied = radix.leading_order(columns, radix.Packing(lengths), threads)
+    if len(tied):
+        entries = order[tied]
+        order[tied] = entries[_order_by_numpy([column[entries] for column in columns], lengths, threads)]
+    return order
+
+
+def _order_by_numpy(columns: Sequence[np.ndarray], lengths: Sequence[int], threads: Threads) -> np.ndarray:
+    """A radix sort on wide digits.
+
+    Each is packed above the entry's position, because sorting plain integers is several times faster than ``argsort``.
     """
     count = len(columns[0])
     position_bits = count.bit_length()

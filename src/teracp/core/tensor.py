@@ -14,7 +14,7 @@ from . import checks
 from .axes import Axes
 from .entries import Absent, Entries, check_absent, known, one_each, summed
 from .inspection import checksum_of, inspect, norm_of
-from .mapped import copy_into, detached
+from .mapped import copy_into
 from .sealed import MappedFile, seal, secured
 from .sorting import index_dtype
 from .source import Source
@@ -64,7 +64,7 @@ class SparseTensor:
 
     def _take_sorted(self, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Absent) -> None:
         (coords, values), file = secured([coords, values])
-        findings = inspect(coords, values, axes.shape)
+        findings = inspect(coords, values, axes.shape, np.asarray if file is None else file.read)
         if file is not None:
             file.findings = findings
         self._adopt(coords, values, axes, absent, file)
@@ -108,10 +108,11 @@ class SparseTensor:
         Several threads may read at once.
         """
         coords, values = self.coords[start:stop], self._values[start:stop]
-        if out is None:
-            run = detached(coords), detached(values)
-        else:
-            run = copy_into(out[0][: len(values)], coords), copy_into(out[1][: len(values)], values)
+        if out is not None:
+            out = out[0][: len(values)], out[1][: len(values)]
+        if self._file is None:
+            return (coords, values) if out is None else (copy_into(out[0], coords), copy_into(out[1], values))
+        run = self._file.read(coords, out and out[0]), self._file.read(values, out and out[1])
         self.check_file()
         return run
 

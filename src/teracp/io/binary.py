@@ -17,7 +17,6 @@ import numpy as np
 from ..core.axes import Axes
 from ..core.checks import MAX_LENGTH
 from ..core.entries import Absent, Entries
-from ..core.mapped import detached
 from ..core.sorting import index_dtype
 from ..core.tensor import SparseTensor, sparse_of
 from ..machine.threads import shares, spans
@@ -50,11 +49,12 @@ def write(data: Any, path: Path) -> None:
     header = _header(tensor.axes, tensor.absent, tensor.dtype, tensor.nnz)
     with replacing(path, len(header) + tensor.coords.nbytes + tensor.values.nbytes) as file:
         file.write(header)
-        for array, gap in ((tensor.coords, -tensor.coords.nbytes % 64), (tensor.values, 0)):
-            for part in spans(len(array), WRITTEN_BYTES // array.strides[0] if len(array) else 1):
-                file.write(_stored(detached(array[part]), array.dtype))
-            file.write(bytes(gap))
-        tensor.check_file()
+        parts = spans(tensor.nnz, WRITTEN_BYTES // (8 * tensor.ndim))
+        for part in parts:
+            file.write(_stored(tensor.run(part.start, part.stop)[0], tensor.coords.dtype))
+        file.write(bytes(-tensor.coords.nbytes % 64))
+        for part in parts:
+            file.write(_stored(tensor.run(part.start, part.stop)[1], tensor.dtype))
 
 
 def write_pieces(file: IO[bytes], pieces: Iterable[Entries], axes: Axes, absent: Absent, folder: Path) -> None:
