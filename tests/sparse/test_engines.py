@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import teracp
+from teracp.core.algebra import column_extremes
 from teracp.core.seams import Layout, collect
 from teracp.core.sorting import sort_order
 from teracp.engines.gpu.card import opened
@@ -50,7 +51,7 @@ def random_tree(modes, rng):
 def check(X, rank, scheme, threads, seed=0):
     rng, order = np.random.default_rng(seed), X.ndim
 
-    def forced(cells, row, *_):
+    def forced(cells, row, *_, **__):
         planner, modes = plan._Planner(cells, row, pool), rng.permutation(order).tolist()
         return planner.tree(random_tree(modes, rng)) if scheme == "any tree" else planner.csf((tuple(modes),))
 
@@ -150,6 +151,32 @@ def test_the_plan_follows_the_tensor_and_the_budget():
     assert (fastest.scheme, frugal.scheme) == ("tree", "coo")
     with pytest.raises(ValueError, match="needs .* of memory"):
         planned(X, frugal.memory - 1)
+
+
+@pytest.mark.parametrize("shape", [(900, 800, 700), (30, 12, 400, 500), (300,) * 8])
+def test_a_plan_for_few_sweeps_is_set_up_sooner(shape, monkeypatch):
+    X = tensor(shape, 200_000)
+    cells, order = rows_in_use(X)[0], tuple(range(X.ndim))
+    brief = plan.plan(cells, RowFormat.of(5, X.dtype), "auto", order, 1 << 40, Threads(2), sweeps=3)
+    assert not cells.counts  # no pass looked for repeated tuples
+    assert X.ndim > 3 or not dict(brief.edges)[0,].copied
+    monkeypatch.setattr(plan, "plan", lambda *_, **__: brief)
+    check(X, 5, "auto", 2)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_only_float32_needs_its_error_measured_again(dtype):
+    X = tensor((30, 40, 50), 3000, dtype=dtype)
+    model = teracp.cp(X, 3, method=teracp.ALS(), max_iter=4)
+    assert ("error" in model.info.seconds) == (dtype == "f4")
+    error = np.linalg.norm(X.to_dense() - model.to_dense()) / X.norm()
+    assert model.info.rel_error == pytest.approx(error, rel=1e-12 if dtype == "f8" else 1e-5)
+
+
+@given(st.sampled_from([1, 255, 4000, 4097]), st.sampled_from([1, 3, 16, 700]), st.integers(0, 99))
+def test_column_extremes(rows, columns, seed):
+    matrix = np.random.default_rng(seed).standard_normal((rows, columns))
+    np.testing.assert_array_equal(column_extremes(matrix), (matrix.min(axis=0), matrix.max(axis=0)))
 
 
 @pytest.mark.parametrize("scheme", ["coo", "csf", "tree"])

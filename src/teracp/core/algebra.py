@@ -51,6 +51,17 @@ def column_norms(matrix: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ir,ir->r", matrix, matrix, dtype=np.float64))
 
 
+def column_extremes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's least and greatest entry. NumPy is slow along short rows, so many are laid side by side."""
+    abreast = 1024 // matrix.shape[1]
+    if 1 < abreast < len(matrix) // 4 and matrix.flags.c_contiguous:
+        whole = len(matrix) // abreast * abreast
+        wide = matrix[:whole].reshape(whole // abreast, -1)
+        ends = np.reshape([wide.min(axis=0), wide.max(axis=0)], (-1, matrix.shape[1]))
+        matrix = np.concatenate([ends, matrix[whole:]])
+    return matrix.min(axis=0), matrix.max(axis=0)
+
+
 def balancing(norms: np.ndarray) -> np.ndarray:
     """Multipliers that give a component's columns equal norms. ``norms`` is (modes, rank)."""
     logs = np.log(np.where((norms > 0).all(axis=0), norms, 1.0))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .algebra import Factors, column_norms, gram, hadamard
+from .algebra import Factors, column_extremes, column_norms, gram, hadamard
 
 CANCELLING = -0.85  # the cosine between two components below which they mean nothing apart
 
@@ -64,7 +64,8 @@ def _weights(norms: np.ndarray, scale: float) -> np.ndarray:
 
 
 def _signs(factor: np.ndarray) -> np.ndarray:
-    return np.where(factor.max(axis=0) * (1 + 1e-6) >= -factor.min(axis=0), 1.0, -1.0)  # a near tie is positive
+    least, greatest = column_extremes(factor)
+    return np.where(greatest * (1 + 1e-6) >= -least, 1.0, -1.0)  # a near tie is positive
 
 
 def divergence(weights: np.ndarray, factors: Factors, norm: float) -> str | None:

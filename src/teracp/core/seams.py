@@ -140,6 +140,8 @@ class Problem:
     entries: int  #: those that a sweep reads
     survey: Survey
     layout = Layout()
+    #: Whether ``residual`` is |X|^2 - 2<X,M> + |M|^2 in float64 wherever that does not cancel, as a sweep's error is.
+    residual_by_identity = False
 
     @property
     def norm2(self) -> float:

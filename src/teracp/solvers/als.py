@@ -28,4 +28,5 @@ def als(problem: Problem, start: Factors, objective: Objective, accelerate: bool
         error2, penalty = point.end_sweep()
         if accelerate:
             relaxation.observe(error2 + penalty)
-        yield Step(point.factors, math.sqrt(error2 / problem.norm2), (error2 + penalty) / problem.norm2)
+        error = math.sqrt(error2 / problem.norm2)
+        yield Step(point.factors, error, (error2 + penalty) / problem.norm2, point.is_measured())

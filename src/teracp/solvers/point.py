@@ -16,6 +16,7 @@ from ..objectives.update import Update
 from .tracker import ErrorTracker
 
 DRIFT = 1e8  # between the squared norms of a component's columns, beyond which they are evened out
+UNCANCELLED = 1e-4  # of the components' squared norms: an error that the identity gives to a dozen digits
 
 
 class Point:
@@ -138,6 +139,12 @@ class Point:
         if second and not penalised:
             self._spread_scale()
         return self.tracker.end_sweep(running), second if penalised else 0.0
+
+    def is_measured(self) -> bool:
+        """Whether the residual would only repeat the sums that gave the last sweep's error."""
+        if not self._problem.residual_by_identity or self.tracker.following:
+            return False
+        return bool(self.tracker.error2 > UNCANCELLED * hadamard(self.grams).trace())
 
     def _squares(self) -> np.ndarray:
         diagonals = [self.grams[mode].diagonal() for mode in self._scalable]

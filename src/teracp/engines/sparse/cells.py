@@ -101,7 +101,7 @@ class Cells:
 
     def estimate(self, modes: tuple[int, ...], threads: Threads) -> int:
         """The least of n uniform hashes is about 1/n. Over 4096 buckets that is good to 2%."""
-        from .kernels import lowest_hashes
+        from .packing import lowest_hashes
 
         def share(part: slice) -> np.ndarray:
             lowest = np.full(4096, 1 << 52, np.uint64)

@@ -62,7 +62,7 @@ class CsfEngine:
     """One tree serves every mode, or each mode has its own. Threads add into private outputs."""
 
     def __init__(self, factors: Factors, trees: list[PrefixTree], row: RowFormat, threads: Threads) -> None:
-        self._arena, self._row, self._threads = Arena(factors, row, {}), row, threads
+        self._arena, self._row, self._threads = Arena(factors, row, {}, threads), row, threads
         self.factors = self._arena.factors
         self._trees = [(tree, _divide(tree, threads.count)) for tree in trees]
         ways = len(self._trees[0][1])

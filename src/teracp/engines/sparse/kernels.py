@@ -149,32 +149,3 @@ def walk_fibers(width: int, ahead: int) -> Callable[..., None]:
                         total *= load(arena, (bases[level] + index) * stride + tile, width)
 
     return walk
-
-
-@kernel
-def count_keys(keys: np.ndarray, counts: np.ndarray) -> None:
-    for key in keys:
-        counts[unsigned(key)] += 1
-
-
-@kernel
-def place_keys(keys: np.ndarray, first: int, cursors: np.ndarray, order: np.ndarray) -> None:
-    """One share of a counting sort: entry ``first + e`` goes where its key's cursor points."""
-    for e in range(len(keys)):
-        key = unsigned(keys[e])
-        order[unsigned(cursors[key])] = first + e
-        cursors[key] += 1
-
-
-@kernel
-def lowest_hashes(coords: np.ndarray, modes: np.ndarray, lowest: np.ndarray) -> None:
-    """Hash each tuple to one of 4096 buckets and a number below 2^52, and keep each bucket's least."""
-    for e in range(len(coords)):
-        h = unsigned(1)
-        for mode in modes:
-            h = (h + unsigned(coords[e, unsigned(mode)])) * unsigned(0x9E3779B97F4A7C15)
-            h ^= h >> unsigned(29)
-        h *= unsigned(0xD6E8FEB86659FD93)
-        bucket, number = h >> unsigned(52), h & unsigned((1 << 52) - 1)
-        if number < lowest[bucket]:
-            lowest[bucket] = number

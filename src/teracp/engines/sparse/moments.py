@@ -128,6 +128,7 @@ class MomentsProblem(SparseProblem):
     ) -> None:
         super().__init__(cells, plan, dtype, order, threads, scale)
         self.survey = self.survey._replace(coverage=coverage)
+        self.residual_by_identity = False
 
     def engine(self, factors: Factors, dtype: np.dtype | None = None) -> _MomentsEngine:
         return _MomentsEngine(factors, False, self.plan, self._structure, self.threads)

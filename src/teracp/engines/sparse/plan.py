@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.sorting import STEP
 from ...machine import memory
 from ...machine.arrays import CACHE_BYTES
 from ...machine.threads import Threads, shares
@@ -27,6 +28,9 @@ TABLE_ROWS = 1 << 16  # of a Khatri-Rao table, so that 16 bits index it
 CALL = 15_000.0  # the interpreter's time for a contraction or a table
 SCRATCH = 1 << 20  # bytes of temporaries in a thread
 BRANCH = 4.0  # the end of a row or fiber, often mispredicted
+PACKING, PLACING, SORTING = 0.6, 3.0, 30.0  # to set an entry up: each index, a counting sort, and any other sort
+STREAMING = 0.04  # to read a byte of the tensor's own arrays, which are several times as wide as a copy
+FEW_SWEEPS = 12  # which cannot repay a search for repeated tuples, and the sort that merges them
 _WORKING_SET = np.log2([32e3, 1e6, 4e6, 24e6, 96e6])  # bytes
 _PER_LINE = [0.25, 0.35, 0.55, 1.1, 2.6]  # to gather a cache line from a working set of that size
 
@@ -44,7 +48,7 @@ class SparsePlan(NamedTuple):
     tree: Node
     edges: tuple[tuple[Modes, Edge], ...]  #: by the child's modes
     levels: tuple[Modes, ...]  #: the mode order of each prefix tree
-    cost: float
+    cost: float  #: of a sweep, with its share of the set-up
     memory: int  #: bytes that the fit adds, at its peak
 
     def __str__(self) -> str:
@@ -53,6 +57,11 @@ class SparsePlan(NamedTuple):
         merged = sorted({group for _, edge in self.edges for group in edge.groups if len(group) > 1})
         tables = ", tables for " + " ".join("x".join(map(str, group)) for group in merged) if merged else ""
         return "coo" if self.scheme == "coo" else f"tree {self.tree}{tables}"
+
+
+def is_countable(cells: int, entries: int) -> bool:
+    """Whether a counting sort, which has a counter for each cell, is the way to group the entries."""
+    return cells <= min(max(entries, STEP), 2**31 - 1)
 
 
 def update_order(shape: tuple[int, ...], entries: int, row: RowFormat) -> Modes:
@@ -67,28 +76,37 @@ def update_order(shape: tuple[int, ...], entries: int, row: RowFormat) -> Modes:
     return by_length if by_length != natural and trees.best(by_length)[0] < 0.9 * trees.best(natural)[0] else natural
 
 
-def candidates(cells: Cells, row: RowFormat, scheme: str, order: Modes, threads: Threads) -> list[SparsePlan]:
+def candidates(
+    cells: Cells, row: RowFormat, scheme: str, order: Modes, threads: Threads, sweeps: float = math.inf
+) -> list[SparsePlan]:
     """The plans of a scheme, for modes that are updated in ``order``."""
-    planner, plans = _Planner(cells, row, threads), []
+    planner, plans = _Planner(cells, row, threads, sweeps), []
     by_length = tuple(sorted(order, key=cells.shape.__getitem__))
     if scheme in ("auto", "tree"):
         plans += [planner.tree(planner.best(order)[1]), planner.tree(flat(order))]
     if scheme in ("auto", "coo"):
         plans.append(planner.coo())
-    if scheme in ("auto", "csf"):
+    if scheme == "csf" or (scheme == "auto" and sweeps > FEW_SWEEPS):
         plans.append(planner.csf((by_length,)))
         plans.append(planner.csf(tuple((mode, *(m for m in by_length if m != mode)) for mode in order)))
     return plans
 
 
 def plan(
-    cells: Cells, row: RowFormat, scheme: str, order: Modes, budget: int, threads: Threads, reserved: int = 0
+    cells: Cells,
+    row: RowFormat,
+    scheme: str,
+    order: Modes,
+    budget: int,
+    threads: Threads,
+    reserved: int = 0,
+    sweeps: float = math.inf,
 ) -> SparsePlan:
-    """The cheapest plan that fits in ``budget``, beside ``reserved`` bytes."""
+    """The plan that takes least time to set up and run for ``sweeps``, of those that fit beside ``reserved`` bytes."""
     purpose = f"a sparse fit with {sum(cells.shape):,} factor rows"
     if scheme in ("auto", "coo"):  # no plan takes less, and this one needs no statistics
         memory.require(reserved + _Planner(cells, row, threads).coo().memory, budget, purpose)
-    plans = candidates(cells, row, scheme, order, threads)
+    plans = candidates(cells, row, scheme, order, threads, sweeps)
     memory.require(reserved + min(plan.memory for plan in plans), budget, purpose)
     return min((plan for plan in plans if reserved + plan.memory <= budget), key=lambda plan: plan.cost)
 
@@ -101,8 +119,10 @@ def flat_plan(cells: Cells, row: RowFormat, order: Modes, threads: Threads) -> S
 class _Trees:
     """The search for a dimension tree. ``count(modes)`` is the number of distinct tuples in some modes."""
 
-    def __init__(self, shape: tuple[int, ...], count: Callable[[Modes], int], row: RowFormat) -> None:
-        self.shape, self._count, self.row = shape, count, row
+    def __init__(
+        self, shape: tuple[int, ...], count: Callable[[Modes], int], row: RowFormat, sweeps: float = math.inf
+    ) -> None:
+        self.shape, self._count, self.row, self.sweeps = shape, count, row, sweeps
         self.order, self.lines = len(shape), max(row.size / 64, 0.75)
         self.best, self.edge = functools.cache(self._best), functools.cache(self._edge)
 
@@ -138,12 +158,24 @@ class _Trees:
                 break
             groups = merged
         writing = 0 if len(child) == 1 else rows * (BRANCH + 1.5 * self._gather([rows]))
-        # The tensor's own arrays are sorted by mode 0, and a copy could not be narrower.
-        in_place = root and child == (0,) and len(groups) == self.order - 1 and max(self.shape[1:]) > TABLE_ROWS
+        # The tensor's own arrays are sorted by mode 0. A copy must be narrower than they, and be read often.
+        copy_pays = max(self.shape[1:]) <= TABLE_ROWS and self.sweeps > FEW_SWEEPS
+        in_place = root and child == (0,) and len(groups) == self.order - 1 and not copy_pays
         edge = Edge(
             tuple(sorted(tuple(sorted(group)) for group in groups)), not in_place, len(child) == 1 or rows < entries
         )
-        return CALL + cost(groups) + writing, edge
+        reading = entries * (4 * self.order + 8) * STREAMING if in_place and self.sweeps <= FEW_SWEEPS else 0
+        return CALL + cost(groups) + reading + writing + self._setting_up(parent, child, edge), edge
+
+    def _setting_up(self, parent: Modes, child: Modes, edge: Edge) -> float:
+        """A sweep's share of the time to build an edge."""
+        entries = self._count(parent)
+        each = PACKING * (len(parent) if edge.copied else 1)
+        if edge.merging and len(child) > 1 and not is_countable(self._rows(child), entries):
+            each += SORTING
+        elif edge.merging and (len(parent) < self.order or max(child) >= len(child)):
+            each += PLACING
+        return entries * each / self.sweeps
 
     def _best(self, modes: Modes) -> tuple[float, Node]:
         """The cheapest tree whose leaves are ``modes`` in this order."""
@@ -159,8 +191,11 @@ class _Trees:
 class _Planner(_Trees):
     """The cost and the memory of each scheme."""
 
-    def __init__(self, cells: Cells, row: RowFormat, threads: Threads) -> None:
-        super().__init__(cells.shape, lambda modes: cells.distinct(modes, threads), row)
+    def __init__(self, cells: Cells, row: RowFormat, threads: Threads, sweeps: float = math.inf) -> None:
+        def count(modes: Modes) -> int:
+            return cells.distinct(modes, threads) if sweeps > FEW_SWEEPS else min(self._rows(modes), len(cells))
+
+        super().__init__(cells.shape, count, row, sweeps)
         self.cells, self.threads = cells, threads
         # The factors: at work, as a start or an earlier best, and in the model.
         self.common = sum(cells.shape) * (row.size + 2 * 8 * row.stride + 24) + SCRATCH * threads.count
@@ -195,7 +230,9 @@ class _Planner(_Trees):
         gathers = sum(0.6 + self._gather([self.shape[other] for other in rest]) for rest in others)
         lookups = 2 * float(np.interp(np.log2(1.0 + entries * 20), _WORKING_SET, _PER_LINE)) * (self.order - 1)
         size = self.common + 4 * entries * (self.order - 1)
-        return SparsePlan("coo", flat(modes), edges, (), entries * (gathers + lookups) + CALL * self.order, size)
+        setting_up = sum(self._setting_up(tuple(modes), child, edge) for child, edge in edges)
+        cost = entries * (gathers + lookups) + CALL * self.order + setting_up
+        return SparsePlan("coo", flat(modes), edges, (), cost, size)
 
     def csf(self, levels: tuple[Modes, ...]) -> SparsePlan:
         entries, shape = len(self.cells), self.shape
@@ -207,6 +244,7 @@ class _Planner(_Trees):
             size += 4 * sum(nodes) + 9 * nodes[-2] + entries * self.cells.copy_dtype.itemsize
         cost *= 1.3 if len(levels) == 1 else 1.0  # most modes scatter
         cost += sum(2 * CALL + self.threads.count * n * 3 * self._gather([n]) for n in shape)
+        cost += entries * (SORTING + PLACING * self.order) * len(levels) / self.sweeps
         working = max(self.threads.count * max(shape) * self.row.size, entries * 14)
         return SparsePlan("csf", flat(range(self.order)), (), levels, cost, self.common + size + working)
 

@@ -92,6 +92,7 @@ class SparseProblem(ListedProblem):
     ) -> None:
         super().__init__(cells, dtype, order, scale, np, threads)
         self.plan, self.name = plan, str(plan)
+        self.residual_by_identity = dtype == FLOAT64
         self._structure = structure_of(cells, plan, threads)
 
     def engine(self, factors: Factors, dtype: np.dtype | None = None) -> Engine:

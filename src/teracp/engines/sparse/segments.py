@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from ...core.sorting import STEP, group, index_dtype, take
 from ...machine.threads import Threads, shares, spans
 from ..tree import Node
-from . import kernels
+from . import packing
 from .cells import Cells
-from .plan import TABLE_ROWS, Edge, Modes, SparsePlan
+from .packing import BATCH, Recipe
+from .plan import TABLE_ROWS, Edge, Modes, SparsePlan, is_countable
 
 
 class Segments(NamedTuple):
@@ -27,43 +28,149 @@ class Segments(NamedTuple):
     parents: np.ndarray | None
 
 
+class _Entries(NamedTuple):
+    """Those of a node: a row of indices for each, with the modes in ascending order, and at the root their values."""
+
+    modes: list[int]
+    lengths: list[int]
+    tuples: np.ndarray
+    values: np.ndarray | None
+
+    def columns(self, modes: Modes) -> list[int]:
+        return [self.modes.index(mode) for mode in sorted(modes)]
+
+
 def build(cells: Cells, plan: SparsePlan, threads: Threads) -> dict[Modes, Segments]:
     """Every edge's segments, by the child's modes."""
     edges, built = dict(plan.edges), {}
 
-    def descend(parent: Node, tuples: np.ndarray) -> None:
-        """``tuples`` has a row for each of the parent's entries, and its modes in ascending order."""
-        columns = {mode: column for column, mode in enumerate(sorted(parent.modes))}
-        values = cells.values if parent is plan.tree else None
+    def descend(parent: Node, tuples: np.ndarray, values: np.ndarray | None) -> None:
+        modes = sorted(parent.modes)
+        entries = _Entries(modes, [cells.shape[mode] for mode in modes], _read_only(tuples), values)
         for child in parent.children:
-            edge, kept = edges[child.modes], [columns[mode] for mode in sorted(child.modes)]
-            lengths = [cells.shape[mode] for mode in sorted(child.modes)]
-            presorted = values is not None and kept == list(range(len(kept)))
-            order, starts = _arrange(tuples, kept, lengths, edge.merging, presorted, threads)
-            if edge.copied:
-                index = _pack(tuples, order, columns, edge, cells.shape, threads)
-                copy = None if values is None else _reorder(values, order, cells.copy_dtype, threads)
-                built[child.modes] = Segments(
-                    starts, None, index.reshape(-1), None, copy, order if values is None else None
-                )
+            edge, kept = edges[child.modes], entries.columns(child.modes)
+            if not edge.merging:
+                arrange = _as_they_are
+            elif len(kept) == 1 or is_countable(math.prod(cells.shape[mode] for mode in child.modes), len(tuples)):
+                arrange = _by_counting
             else:
-                built[child.modes] = Segments(starts, order, tuples.reshape(-1), kept[0], values, None)
+                arrange = _by_sorting
+            built[child.modes], below = arrange(entries, kept, edge, cells.copy_dtype, threads)
             if child.children:
-                heads = None if starts is None else starts[:-1] if order is None else order[starts[:-1]]
-                descend(child, _select(tuples, heads, kept, lengths, threads))
+                descend(child, below(), None)
 
-    descend(plan.tree, cells.coords)
+    descend(plan.tree, cells.coords, _read_only(cells.values))
     return built
 
 
-def _select(
-    tuples: np.ndarray, rows: np.ndarray | None, columns: list[int], lengths: list[int], threads: Threads
-) -> np.ndarray:
-    """Some rows, or all, in some columns."""
-    chosen = np.empty((len(tuples if rows is None else rows), len(columns)), _narrowest(max(lengths)))
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """Or each kernel would be compiled for both kinds of array."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+#: An edge's segments, and a function that gives the child's tuples.
+_Arranged = tuple[Segments, Callable[[], np.ndarray]]
+
+
+def _as_they_are(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype, threads: Threads) -> _Arranged:
+    """The child has a row for each entry."""
+    index, values = _pack(entries, kept, None, edge.groups, None if entries.values is None else dtype, threads)
+    return Segments(None, None, index, None, values, None), lambda: _select(entries, None, kept, threads)
+
+
+def _by_counting(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype, threads: Threads) -> _Arranged:
+    """A leaf has a row for every index, and an inner node one for each tuple that occurs."""
+    tuples, root, lengths = entries.tuples, entries.values is not None, [entries.lengths[column] for column in kept]
+    numbers = np.dtype(index_dtype(len(tuples) + 1))
+    starts, shared_starts = _count(entries, kept, numbers, threads)
+    in_order = root and kept == list(range(len(kept)))
+    cursors = None if in_order else shared_starts
+    if len(kept) > 1:
+        used = np.flatnonzero(np.diff(starts))
+        starts = np.append(starts[used], len(tuples))
+    if not edge.copied:
+        via = None if cursors is None else _pack(entries, kept, cursors, (), numbers, threads)[1]
+        segments = Segments(starts, via, tuples.reshape(-1), kept[0], entries.values, None)
+    else:
+        index, carried = _pack(entries, kept, cursors, edge.groups, dtype if root else numbers, threads)
+        segments = Segments(starts, None, index, None, carried if root else None, None if root else carried)
+
+    def below() -> np.ndarray:
+        return np.stack(np.unravel_index(used, lengths), axis=1, dtype=_narrowest(max(lengths)), casting="unsafe")
+
+    return segments, below
+
+
+def _by_sorting(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype, threads: Threads) -> _Arranged:
+    """For an inner node with too many cells to count."""
+    order, starts = group([entries.tuples[:, column] for column in kept], [entries.lengths[column] for column in kept])
+    index, _ = _pack(entries, kept, None, edge.groups, None, threads)
+    index = take(index.reshape(-1, len(edge.groups)), order, index.dtype, threads).reshape(-1)
+    if entries.values is None:
+        segments = Segments(starts, None, index, None, None, order)
+    else:
+        segments = Segments(starts, None, index, None, take(entries.values, order, dtype, threads), None)
+    return segments, lambda: _select(entries, order[starts[:-1]], kept, threads)
+
+
+def _count(entries: _Entries, kept: list[int], dtype: np.dtype, threads: Threads) -> tuple[np.ndarray, np.ndarray]:
+    """Where each cell of some columns starts in sorted order, and where each thread's share of its entries does."""
+    count, cells = len(entries.tuples), math.prod(entries.lengths[column] for column in kept)
+    ways = int(np.clip(count // max(cells, STEP), 1, threads.count))
+    key, parts, counts = Recipe.of([kept], entries.lengths), shares(count, ways), np.zeros((ways, cells), dtype)
+    threads.map(
+        lambda way: packing.count_keys(entries.tuples[parts[way]], key, counts[way], np.empty(BATCH, np.int64)),
+        range(ways),
+    )
+    starts = np.zeros(cells + 1, np.int64)
+    np.cumsum(counts.sum(axis=0, dtype=dtype), out=starts[1:])
+    cursors = starts[1:].astype(dtype)
+    for own in counts[::-1]:
+        cursors -= own
+        own[:] = cursors
+    return starts, counts
+
+
+def _pack(
+    entries: _Entries,
+    kept: list[int],
+    cursors: np.ndarray | None,
+    groups: Sequence[Modes],
+    carrying: np.dtype | None,
+    threads: Threads,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """In the order of ``_count``'s cursors, or as they are: the entries' rows of each table, and what they carry.
+
+    That is their values if ``carrying`` is a type of float, and their numbers if it is one of integer.
+    """
+    count, tables = len(entries.tuples), [entries.columns(modes) for modes in groups]
+    sizes = [math.prod(entries.lengths[column] for column in table) for table in tables]
+    index = np.empty(count * len(tables), _narrowest(max(sizes, default=1)))
+    numbers = index_dtype(count + 1)
+    carried = np.empty(0, numbers) if carrying is None else np.empty(count, carrying)
+    values = entries.values if carried.dtype.kind == "f" else None
+    if cursors is None:
+        cursors = np.empty((threads.count if count > STEP else 1, 0), numbers)
+    key, rows = Recipe.of([kept], entries.lengths), Recipe.of(tables, entries.lengths)
+
+    def place(share: tuple[slice, np.ndarray]) -> None:
+        part, own = share
+        given, room = None if values is None else values[part], np.empty((2, BATCH), np.int64)
+        packing.place(entries.tuples[part], part.start, key, own, rows, index, given, carried, *room)
+
+    threads.map(place, list(zip(shares(count, len(cursors)), cursors)))
+    return index, None if carrying is None else carried
+
+
+def _select(entries: _Entries, rows: np.ndarray | None, kept: list[int], threads: Threads) -> np.ndarray:
+    """Some of the tuples, or all, in some columns."""
+    tuples, longest = entries.tuples, max(entries.lengths[column] for column in kept)
+    chosen = np.empty((len(tuples if rows is None else rows), len(kept)), _narrowest(longest))
 
     def fill(part: slice) -> None:
-        chosen[part] = (tuples[part] if rows is None else tuples.take(rows[part], axis=0))[:, columns]
+        chosen[part] = (tuples[part] if rows is None else tuples.take(rows[part], axis=0))[:, kept]
 
     threads.map(fill, spans(len(chosen), STEP // 4))
     return chosen
@@ -71,74 +178,3 @@ def _select(
 
 def _narrowest(rows: int) -> type[np.integer]:
     return np.uint16 if rows <= TABLE_ROWS else index_dtype(rows)
-
-
-def _reorder(values: np.ndarray, order: np.ndarray | None, dtype: np.dtype, threads: Threads) -> np.ndarray:
-    return values.astype(dtype) if order is None else take(values, order, dtype, threads)
-
-
-def _linear(tuples: np.ndarray, columns: Sequence[int], lengths: Sequence[int]) -> np.ndarray:
-    """The row of each tuple in the Khatri-Rao product of some modes."""
-    keys = tuples[:, columns[0]].astype(np.promote_types(tuples.dtype, np.int32), copy=False)
-    for column, length in zip(columns[1:], lengths[1:]):
-        keys = keys * length + tuples[:, column]
-    return keys
-
-
-def _arrange(
-    tuples: np.ndarray, kept: list[int], lengths: list[int], merging: bool, presorted: bool, threads: Threads
-) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The entries' order (None if as they are), and where each row of the child starts in it.
-
-    A leaf has a row for every index, and an inner node one for each tuple that occurs or, without
-    ``merging``, for each entry.
-    """
-    if not merging:
-        return None, None
-    cells = math.prod(lengths)
-    if len(kept) > 1 and cells > min(max(len(tuples), STEP), 2**31 - 1):
-        return group([tuples[:, column] for column in kept], lengths)
-    ways = int(np.clip(len(tuples) // max(cells, STEP), 1, threads.count))
-    parts, cursors = shares(len(tuples), ways), np.zeros((ways, cells), np.int64)
-
-    def each_chunk(way: int) -> list[slice]:
-        return [
-            slice(parts[way].start + s.start, parts[way].start + s.stop)
-            for s in spans(parts[way].stop - parts[way].start, STEP)
-        ]
-
-    def keys(chunk: slice) -> np.ndarray:
-        return np.array(_linear(tuples[chunk], kept, lengths), np.int64)
-
-    threads.map(lambda way: [kernels.count_keys(keys(c), cursors[way]) for c in each_chunk(way)], range(ways))
-    totals = cursors.sum(axis=0)
-    starts, order = np.append(0, totals.cumsum()), None
-    if not presorted:
-        cursors = cursors.cumsum(axis=0) - cursors + starts[:-1]
-        order = np.empty(len(tuples), index_dtype(len(tuples)))
-        threads.map(
-            lambda way: [kernels.place_keys(keys(c), c.start, cursors[way], order) for c in each_chunk(way)],
-            range(ways),
-        )
-    return order, starts if len(kept) == 1 else starts[np.append(totals > 0, True)]
-
-
-def _pack(
-    tuples: np.ndarray,
-    order: np.ndarray | None,
-    columns: dict[int, int],
-    edge: Edge,
-    shape: Sequence[int],
-    threads: Threads,
-) -> np.ndarray:
-    """For each entry in order: the row to gather from each table."""
-    tables = [math.prod(shape[mode] for mode in modes) for modes in edge.groups]
-    index = np.empty((len(tuples), len(tables)), _narrowest(max(tables)))
-
-    def fill(part: slice) -> None:
-        chosen = tuples[part] if order is None else tuples.take(order[part], axis=0)
-        for place, modes in enumerate(edge.groups):
-            index[part, place] = _linear(chosen, [columns[mode] for mode in modes], [shape[mode] for mode in modes])
-
-    threads.map(fill, spans(len(tuples), STEP // 4))
-    return index

@@ -63,7 +63,7 @@ class TreeEngine:
         self._depth = {child.modes: depth + 1 for _, child, depth in plan.tree.edges() if child.children}
         for modes, depth in self._depth.items():
             sizes[depth] = max(sizes.get(depth, 0), self._rows(modes))
-        self._arena = Arena(factors, row, sizes)
+        self._arena = Arena(factors, row, sizes, threads)
         self.factors = self._arena.factors
         self._stale = set(self._merged)
         self._traversal = Traversal([plan.tree] * len(factors))
