@@ -122,7 +122,7 @@ def _placed(tensor: Any, weights: np.ndarray | None, rank: int, options: Options
         return _Placed(data, layout, weights, held)
     if weights is not None:
         weights = _shared_weights(tensor, weights, options.partition, layout, monitor)
-    return _Placed(*_shared(tensor, options.partition, layout, monitor), weights)
+    return _Placed(*_shared(tensor, options.partition, layout, monitor, _needs_ids(options, layout)), weights)
 
 
 def _whole(tensor: SparseTensor, rank: int, options: Options, budget: int, threads: Threads) -> tuple[Listed, int]:
@@ -139,12 +139,21 @@ def _whole(tensor: SparseTensor, rank: int, options: Options, budget: int, threa
     return data, data.cells.coords.nbytes + 8 * sum(data.axes.kept)
 
 
-def _shared(tensor: SparseTensor, partition: Any, layout: Layout, monitor: Monitor) -> tuple[Listed, Layout]:
+def _needs_ids(options: Options, layout: Layout) -> bool:
+    """Whether every process reads a mode's raw ids: to align a start, to place a constraint, or to name a cell."""
+    given = not isinstance(options.init, str | None)
+    plain = options.loss == "squared" and options.cell_weights is None and options.constraints is None
+    return any(layout.each(given or not plain))
+
+
+def _shared(
+    tensor: SparseTensor, partition: Any, layout: Layout, monitor: Monitor, ids: bool = False
+) -> tuple[Listed, Layout]:
     """This process's cells, and who owns which rows."""
     from ..engines.distributed.scatter import scatter
 
     with monitor.phase("scatter"):
-        share = scatter(tensor, "grid" if partition is None else partition, cast(Any, layout))
+        share = scatter(tensor, "grid" if partition is None else partition, cast(Any, layout), ids)
     return Listed.part(share), share.layout
 
 

@@ -122,13 +122,16 @@ def generate(target: Path | None, output: Path | None, truth: Path | None, **set
 @click.argument("file", type=FILE)
 @click.option("--parts", type=int, required=True, help="The number of processes.")
 @click.option("--method", type=click.Choice(list(PARTITIONERS)), default="grid", show_default=True)
+@click.option("--seed", type=int, default=0, show_default=True, help="Of every random choice.")
 @click.option("-o", "--output", type=OUTPUT, help="Save it here, for `teracp fit --partition`.")
 @options.as_json
 @options.reading
-def partition(file: Path, parts: int, method: str, output: Path | None, as_json: bool, reading: dict[str, Any]) -> None:
+def partition(
+    file: Path, parts: int, method: str, seed: int, output: Path | None, as_json: bool, reading: dict[str, Any]
+) -> None:
     """Divide a sparse tensor among MPI processes, and report the traffic and the balance."""
     check_outputs([file], [output])
-    found = partitions.partition(load(file, **reading), parts, method)
+    found = partitions.partition(load(file, **reading), parts, method, seed)
     if output:
         found.save(output)
     if as_json:

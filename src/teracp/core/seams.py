@@ -56,24 +56,58 @@ class Slope(NamedTuple):
     gradients: Factors
 
 
+class Slices(NamedTuple):
+    """One mode's slices, over all the processes."""
+
+    length: int
+    seen: int  #: how many have a known cell
+    fewest: float  #: known cells in any of those: infinity if there are none
+    known: int  #: cells in all
+
+    @classmethod
+    def of(cls, counts: np.ndarray) -> Slices:
+        seen = counts[counts > 0]
+        return cls(len(counts), len(seen), int(seen.min()) if len(seen) else math.inf, int(seen.sum()))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Slices]) -> Slices:
+        lengths, seen, fewest, known = zip(*parts)
+        return cls(sum(lengths), sum(seen), min(fewest), sum(known))
+
+
 class Coverage(NamedTuple):
     """Where a tensor with missing cells has its known ones."""
 
-    counts: Sequence[np.ndarray]  #: by mode: the known cells of each row's slice
+    counts: Sequence[np.ndarray]  #: by mode: the known cells in the slice of each of this process's rows
     mean: float  #: of the known cells, as solvers see them
+    everywhere: Sequence[Slices] | None = None  #: by mode, if other processes have other rows
+
+    def slices(self, mode: int) -> Slices:
+        return self.everywhere[mode] if self.everywhere else Slices.of(self.counts[mode])
+
+    @property
+    def shape(self) -> list[int]:
+        return [mode.length for mode in self.everywhere] if self.everywhere else list(map(len, self.counts))
 
     @property
     def known(self) -> int:
-        return int(self.counts[0].sum())
+        return self.everywhere[0].known if self.everywhere else int(self.counts[0].sum())
 
     @property
     def share(self) -> float:
         """Of all the cells."""
-        return self.known / math.prod(map(len, self.counts))
+        return self.known / math.prod(self.shape)
 
     def shares(self, mode: int) -> np.ndarray:
         """Of each slice's cells."""
-        return self.counts[mode] * (len(self.counts[mode]) / self.known * self.share)
+        return self.counts[mode] * self._one_cell(mode)
+
+    def least_share(self, mode: int) -> float:
+        """Among the slices that have a known cell."""
+        return self.slices(mode).fewest * self._one_cell(mode)
+
+    def _one_cell(self, mode: int) -> float:
+        return self.shape[mode] / self.known * self.share
 
 
 class Survey(NamedTuple):
@@ -102,9 +136,6 @@ class Layout:
 
     def max(self, value: float) -> float:
         return value
-
-    def least(self, values: np.ndarray) -> np.ndarray:
-        return values
 
     def each(self, value: Result) -> list[Result]:
         """Every process's value, in order."""

@@ -19,7 +19,7 @@ import numpy as np
 
 from ..core.algebra import Factors, gram, hadamard, inner, times
 from ..core.prior import Prior
-from ..core.seams import Problem, Rows, UncertainEngine, own_rows
+from ..core.seams import Problem, Rows, UncertainEngine
 from ..engines.complete import CompleteEngine
 from ..machine.arrays import beside, host, namespace
 from ..objectives.marginals import inverse_diagonals
@@ -112,9 +112,9 @@ class _Posterior:
         for mode, given in enumerate(beliefs.variances or ()):
             self._variances[mode][...] = beside(given, self.factors[0])
             self._engine.changed(mode, self._variances[mode])
-        counts = coverage.counts if coverage else [np.ones(length) for length in problem.shape]
+        counts = coverage.counts if coverage else [np.ones(len(factor)) for factor in self.factors]
         self._seen = [
-            beside(own_rows(problem.layout, mode, np.sign(counts[mode]).astype(np.float64))[:, None], factor)
+            beside(np.sign(counts[mode]).astype(np.float64)[:, None], factor)
             for mode, factor in enumerate(self.factors)
         ]
         self._fitted = self._uncertainty = 0.0

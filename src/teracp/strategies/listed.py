@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.algebra import peak, safe_scale
 from ..core.axes import Axes
-from ..core.seams import Coverage, Problem, all_rows
+from ..core.seams import Coverage, Problem, Slices
 from ..core.sorting import STEP
 from ..core.tensor import SparseTensor
 from ..engines.dense.compress import BASIS_COPIES
@@ -23,7 +23,7 @@ from ..machine import memory
 from ..machine.threads import Threads
 from . import direct, footprint, solving
 from .methods import ALS, GaussNewton
-from .outcome import Outcome
+from .outcome import Outcome, gathered_survey
 from .request import Request
 from .search import Search, settled
 
@@ -174,17 +174,17 @@ def raw_ids_bytes(tensor: SparseTensor, request: Request, threads: Threads) -> i
 
 
 def _coverage(data: Listed, scale: float, resources: Resources) -> Coverage:
-    counts = [slice_sums(data.cells, mode, 0) for mode in range(len(data.cells.shape))]
+    counts, everywhere = [slice_sums(data.cells, mode, 0) for mode in range(len(data.cells.shape))], None
     if data.share:
         from ..engines.distributed.problem import fold
 
         layout, exchanges = data.share.layout, data.share.exchanges
-        owned = (fold(layout, exchange, partial) for exchange, partial in zip(exchanges, counts))
-        counts = [all_rows(layout, mode, own, data.axes.kept[mode]) for mode, own in enumerate(owned)]
+        counts = [fold(layout, exchange, partial) for exchange, partial in zip(exchanges, counts)]
+        everywhere = [Slices.joined(layout.each(Slices.of(own))) for own in counts]
     if not data.nnz:
         raise ValueError("every cell is missing, so there is nothing to fit")
     total = resources.layout.sum(float(slice_sums(data.cells, 0, 1, scale).sum()))
-    return Coverage([count.astype(np.int64) for count in counts], total / data.nnz)
+    return Coverage([count.astype(np.int64) for count in counts], total / data.nnz, everywhere)
 
 
 def _plan_masked(
@@ -258,6 +258,6 @@ def solve(data: Listed, planned: ListedPlan, request: Request, resources: Resour
     with resources.monitor.phase("prepare"):
         problem = prepare(data, planned, resources)
     if not problem.norm2:
-        return Outcome.zero(problem.shape, request.rank, problem.name, problem.survey)
+        return Outcome.zero(problem.shape, request.rank, problem.name, gathered_survey(problem))
     make, name = solving.named(request)
     return direct.solve(Search(problem, settled(request, problem), resources, make), name, sparse=True)

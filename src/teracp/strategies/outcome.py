@@ -51,4 +51,13 @@ class Outcome:
         prior = step.prior and step.prior._replace(variances=layout.gather(list(map(host, step.prior.variances))))
         reason = "interrupted" if resources.interrupted() else run.stop_reason
         details["bytes_folded"] = problem.bytes_folded()
-        return cls(factors, error, objective, reason, method, problem.name, problem.survey, run.history, prior, details)
+        survey = gathered_survey(problem)
+        return cls(factors, error, objective, reason, method, problem.name, survey, run.history, prior, details)
+
+
+def gathered_survey(problem: Problem) -> Survey:
+    """With every row's known cells on the first process, which makes the model."""
+    coverage = problem.coverage
+    if coverage is None or coverage.everywhere is None:
+        return problem.survey
+    return problem.survey._replace(coverage=coverage._replace(counts=problem.layout.gather(list(coverage.counts))))

@@ -118,7 +118,7 @@ def may_catch_up(scores: list[float], goal: float) -> bool:
 
 
 def cells_per_unknown(rank: int, coverage: Coverage) -> float:
-    rows = sum(int(np.count_nonzero(counts)) for counts in coverage.counts)
+    rows = sum(coverage.slices(mode).seen for mode in range(len(coverage.counts)))
     return coverage.known / (rank * (rows - len(coverage.counts) + 1))
 
 
@@ -251,8 +251,8 @@ def thin_modes(coverage: Coverage | None, rank: int) -> list[int]:
     """Those in which some slice has cells, but too few for least squares."""
     return [
         mode
-        for mode, counts in enumerate(coverage.counts if coverage else ())
-        if coverage and ((counts > 0) & (counts < THIN_CELLS * rank) & (coverage.shares(mode) < THIN_SHARE)).any()
+        for mode in range(len(coverage.counts) if coverage else 0)
+        if coverage and coverage.slices(mode).fewest < THIN_CELLS * rank and coverage.least_share(mode) < THIN_SHARE
     ]
 
 
@@ -287,7 +287,7 @@ def wants_prior(request: Request, coverage: Coverage | None) -> bool:
         return False
     modes = range(len(coverage.counts))
     least = min(THIN_SHARE, LOPSIDED * coverage.share)
-    lopsided = any(((coverage.counts[mode] > 0) & (coverage.shares(mode) < least)).any() for mode in modes)
+    lopsided = any(coverage.least_share(mode) < least for mode in modes)
     small = coverage.known * request.rank**2 <= LOPSIDED_WORK
     return is_thin(coverage, request.rank) or few_cells_known(coverage) or (lopsided and small)
 

@@ -16,10 +16,10 @@ from ...core.algebra import Factors
 from ...core.seams import HostShare, Layout, Result
 from ...machine import cgroups
 from ...machine.arrays import beside, host, is_array
-from ...machine.extras import optional
 from ...machine.threads import allowed_cores, cores
+from . import messages
+from .messages import MPI
 
-MPI = optional("mpi4py.MPI", "mpi", "running on MPI")
 PATIENCE = 1.5  # seconds that a failed process waits to learn whether all have failed
 
 
@@ -40,7 +40,7 @@ class MPILayout(Layout):
 
     def reduce(self, values: Any, operation: Any) -> Any:
         total = np.array(host(values), order="C")
-        self.comm.Allreduce(MPI.IN_PLACE, total, operation)
+        messages.reduce(self.comm, total, operation)
         return beside(total, values) if is_array(values) else total.item()
 
     def sum(self, values: Any) -> Any:
@@ -49,14 +49,11 @@ class MPILayout(Layout):
     def max(self, value: float) -> float:
         return self.reduce(value, MPI.MAX)
 
-    def least(self, values: np.ndarray) -> np.ndarray:
-        return self.reduce(values, MPI.MIN)
-
     def each(self, value: Result) -> list[Result]:
-        return self.comm.allgather(value)
+        return messages.gather_all(self.comm, value)
 
     def agree(self, value: Result) -> Result:
-        return self.comm.bcast(value)
+        return messages.broadcast(self.comm, value)
 
     def replicated(self) -> Layout:
         return _Replicated(self.comm)
@@ -66,24 +63,22 @@ class MPILayout(Layout):
 
     def counts_from(self, counts: np.ndarray) -> np.ndarray:
         """How many rows each process sends here, given how many this one sends to each."""
-        return np.array(self.comm.alltoall(counts.tolist()))
+        incoming = np.empty(self.size, np.int64)
+        self.comm.Alltoall(counts.astype(np.int64), incoming)
+        return incoming
 
     def exchange(self, rows: np.ndarray, counts: np.ndarray, incoming: np.ndarray) -> np.ndarray:
         """Send ``counts[p]`` rows to each process p in turn, and receive ``incoming[p]`` from it."""
-        received = np.empty((incoming.sum(), *rows.shape[1:]), rows.dtype)
-        row = MPI.BYTE.Create_contiguous(rows.itemsize * int(np.prod(rows.shape[1:]))).Commit()
-        self.comm.Alltoallv([np.ascontiguousarray(host(rows)), counts, row], [received, incoming, row])
-        row.Free()
-        return beside(received, rows)
+        return beside(messages.exchange(self.comm, np.ascontiguousarray(host(rows)), counts, incoming), rows)
+
+    def on_first(self, rows: np.ndarray) -> np.ndarray:
+        """The rows of every process in turn, on the first. The others get none."""
+        counts = len(rows) * (np.arange(self.size) == 0)
+        return self.exchange(rows, counts, self.counts_from(counts))
 
     def gather(self, factors: Factors) -> Factors:
         """On the first process. The others get factors without rows."""
-        wholes = []
-        for rows, factor in zip(self.rows, factors):
-            counts = len(rows) * (np.arange(self.size) == 0)
-            incoming = self.counts_from(counts)
-            wholes.append(self.exchange(factor, counts, incoming)[np.argsort(self.exchange(rows, counts, incoming))])
-        return wholes
+        return [self.on_first(factor)[np.argsort(self.on_first(rows))] for rows, factor in zip(self.rows, factors)]
 
     def share_of_host(self) -> HostShare:
         near = self.comm.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank)

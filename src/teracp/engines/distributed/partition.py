@@ -14,11 +14,16 @@ from ...core.seams import Layout
 from ...core.sorting import run_heads
 from ...core.tensor import SparseTensor
 from ...io import archive
-from ..sparse.cells import rows_in_use
+from ..sparse.cells import Cells, distinct, rows_in_use
+from .directory import Alone
 from .partitioners import PARTITIONERS, drawn_owners, grid, hashes, part_dtype, random
 
 KIND, VERSION = "partition", 1
 MAX_PARTS = 1 << 20
+MAX_SEED = 2**62
+
+#: One mode's distinct pairs of a row and a part that has a nonzero in it, ascending.
+Uses = tuple[np.ndarray, np.ndarray]
 
 
 def identity(coords: np.ndarray, shape: tuple[int, ...], layout: Layout) -> list[int]:
@@ -41,9 +46,13 @@ class Partition:
     tensor: list[int]
     report: dict[str, Any]
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """By their names in a file."""
+        return {"assigned": self.assigned} | {f"owners_{mode}": owners for mode, owners in enumerate(self.owners)}
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        arrays = {"assigned": self.assigned} | {f"owners_{mode}": owners for mode, owners in enumerate(self.owners)}
-        archive.write(path, KIND, VERSION, {"parts": self.parts, "tensor": self.tensor, "report": self.report}, arrays)
+        header = {"parts": self.parts, "tensor": self.tensor, "report": self.report}
+        archive.write(path, KIND, VERSION, header, self.arrays())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Partition:
@@ -55,7 +64,7 @@ class Partition:
 def partition(X: Any, parts: int, method: str = "grid", seed: int = 0) -> Partition:
     """Divide a sparse tensor for ``cp(..., comm=comm, partition=...)`` on ``parts`` processes.
 
-    ``method`` is "grid", "hypergraph" or "random".
+    ``method`` is "grid", "hypergraph" or "random". The same ``seed`` gives the same partition.
     """
     data, parts = as_tensor(X)[0], checks.whole(parts, "parts", 1, MAX_PARTS)
     if not isinstance(data, SparseTensor):
@@ -64,39 +73,57 @@ def partition(X: Any, parts: int, method: str = "grid", seed: int = 0) -> Partit
         )
     if method not in PARTITIONERS:
         raise ValueError(f"method must be one of {', '.join(PARTITIONERS)}, not {method!r}")
-    cells, alone = rows_in_use(data)[0], Layout()
-    if method == "hypergraph":
-        from .hypergraph import assign
-
-        assigned = assign(cells.coords, cells.shape, parts, seed).astype(part_dtype(parts))
-    else:
-        assigned = grid(cells.coords, cells.shape, parts, alone) if method == "grid" else random(cells.coords, cells.shape, parts, alone)
+    cells, seed = rows_in_use(data)[0], checks.whole(seed, "seed", 0, MAX_SEED)
+    assigned = _assigned(cells, parts, method, seed)
     uses = [_uses(column, assigned, parts) for column in cells.coords.T]
-    if method == "hypergraph":
-        from .hypergraph.owners import balanced_owners
-
-        sending = np.sum([np.bincount(users, minlength=parts) for _, users in uses], axis=0)
-        owners = [balanced_owners(*use, length, parts, sending).astype(assigned.dtype) for use, length in zip(uses, cells.shape)]
-    else:
-        owners = [drawn_owners(*use, length, parts, alone) for use, length in zip(uses, cells.shape)]
-    volumes, messages = np.zeros(parts, np.int64), np.zeros(parts, np.int64)
-    for (rows, users), owner in zip(uses, owners):
-        foreign = owner[rows] != users
-        volumes += np.bincount(users[foreign], minlength=parts)
-        messages += np.bincount(np.unique(users[foreign] * parts + owner[rows[foreign]]) // parts, minlength=parts)
-
-    def imbalance(members: np.ndarray) -> float:
-        return float(np.bincount(members).max() * parts / len(members)) if len(members) else 1.0
-
-    report = {"shape": data.shape, "nnz": data.nnz, "parts": parts, "method": method, "volume": int(volumes.sum())}
-    report |= {"max_volume": int(volumes.max()), "messages": int(messages.sum()), "max_messages": int(messages.max())}
-    report |= {"imbalance": imbalance(assigned), "row_imbalance": [imbalance(owner) for owner in owners]}
-    return Partition(parts, assigned, owners, identity(cells.coords, cells.shape, alone), report)
+    owners = _owners(uses, cells.shape, parts, method, seed)
+    report = {"shape": data.shape, "nnz": data.nnz, "parts": parts, "method": method, **_traffic(uses, owners, parts)}
+    report |= {"imbalance": _imbalance(assigned, parts), "row_imbalance": [_imbalance(mode, parts) for mode in owners]}
+    return Partition(parts, assigned, owners, identity(cells.coords, cells.shape, Layout()), report)
 
 
-def _uses(column, assigned, parts):
+def _assigned(cells: Cells, parts: int, method: str, seed: int) -> np.ndarray:
+    if method == "grid":
+        return grid(cells.coords, cells.shape, parts, Alone())
+    if method == "random":
+        return random(cells.coords, parts, seed)
+    from .hypergraph.stages import assign
+
+    return assign(cells.coords, cells.shape, parts, seed).astype(part_dtype(parts))
+
+
+def _uses(column: np.ndarray, assigned: np.ndarray, parts: int) -> Uses:
     keys = column.astype(np.int64)
     keys *= parts
     keys += assigned
     keys.sort()
-    return np.divmod(keys[run_heads([keys])], parts)
+    rows, users = np.divmod(keys[run_heads([keys])], parts)
+    return rows.astype(column.dtype), users.astype(np.int32)
+
+
+def _owners(uses: list[Uses], shape: tuple[int, ...], parts: int, method: str, seed: int) -> list[np.ndarray]:
+    if method != "hypergraph":
+        return [drawn_owners(*use, slice(0, length), parts, seed) for use, length in zip(uses, shape)]
+    from .hypergraph.owners import balanced_owners
+
+    sending = np.sum([np.bincount(users, minlength=parts) for _, users in uses], axis=0)
+    return [balanced_owners(*use, length, parts, sending).astype(part_dtype(parts)) for use, length in zip(uses, shape)]
+
+
+def _traffic(uses: list[Uses], owners: list[np.ndarray], parts: int) -> dict[str, int]:
+    volumes, messages = np.zeros(parts, np.int64), np.zeros(parts, np.int64)
+    for (rows, users), owner in zip(uses, owners):
+        foreign = owner[rows] != users
+        senders, receivers = users[foreign].astype(np.int64), owner[rows[foreign]]
+        volumes += np.bincount(senders, minlength=parts)
+        messages += np.bincount(distinct(senders * parts + receivers) // parts, minlength=parts)
+    return {
+        "volume": int(volumes.sum()),
+        "max_volume": int(volumes.max()),
+        "messages": int(messages.sum()),
+        "max_messages": int(messages.max()),
+    }
+
+
+def _imbalance(members: np.ndarray, parts: int) -> float:
+    return float(np.bincount(members).max() * parts / len(members)) if len(members) else 1.0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +10,17 @@ import numpy as np
 
 from ...core.axes import Axes
 from ...core.sealed import seal
-from ...core.sorting import index_dtype, sort_order, take
+from ...core.sorting import STEP, sort_order, take
 from ...core.tensor import SparseTensor
-from ..sparse.cells import Cells, renumbered
+from ...machine.threads import spans
+from ..sparse.cells import Cells
 from . import partitioners
 from .agreement import require_same
+from .directory import Directory, block_of, renumber, used_rows
 from .layout import MPILayout
-from .partition import Partition, identity
+from .partition import identity
+from .raw_ids import renumbered
+from .saved import Saved
 
 
 @dataclass
@@ -46,79 +49,87 @@ class Share:
         return self.cells.values.dtype
 
 
-def _moved(tensor: SparseTensor, assigned: np.ndarray, layout: MPILayout) -> list[np.ndarray]:
-    """The coordinates and values that all the processes assign to this one."""
-    order, counts = sort_order([assigned], [layout.size]), np.bincount(assigned, minlength=layout.size)
+def _sent(arrays: list[np.ndarray], targets: np.ndarray, layout: MPILayout) -> list[np.ndarray]:
+    """The rows of some arrays that all the processes address to this one, in their order."""
+    order, counts = sort_order([targets], [layout.size]), np.bincount(targets, minlength=layout.size)
     incoming = layout.counts_from(counts)
-    return [layout.exchange(take(a, order, a.dtype), counts, incoming) for a in (tensor.coords, tensor.values)]
+    return [layout.exchange(take(array, order, array.dtype), counts, incoming) for array in arrays]
 
 
 def _check_same(tensor: SparseTensor, layout: MPILayout) -> None:
-    labels = hashlib.sha256(repr([None if mode is None else mode.tolist() for mode in tensor.labels]).encode())
+    labels = hashlib.sha256()
+    for mode, some in enumerate(tensor.labels):
+        for part in spans(0 if some is None else len(some), STEP):
+            labels.update(repr((mode, some[part].tolist())).encode())
     for what, value in (("shape", tensor.shape), ("absent", tensor.absent), ("labels", labels.digest())):
         if len(found := set(layout.each(value))) > 1:
             detail = "" if what == "labels" else f", not {' and '.join(map(str, sorted(found)[:2]))}"
             raise ValueError(f"every process must give the whole tensor's {what}{detail}")
 
 
-def scatter(given: SparseTensor, partition: Any, layout: MPILayout) -> Share:
-    """``partition`` is "grid", "random", a Partition, or its file."""
+def scatter(given: SparseTensor, partition: Any, layout: MPILayout, ids_everywhere: bool = True) -> Share:
+    """``partition`` is "grid", "random", a Partition, or its file. ``ids_everywhere`` is as in ``renumbered``."""
     _check_same(given, layout)
     named = isinstance(partition, str) and partition in ("grid", "random")
     require_same(layout, {"modes": given.modes, "partition": partition if named else "a saved one"})
-    coords, axes = renumbered(given, layout)
+    coords, axes = renumbered(given, layout, ids_everywhere)
     dtype = np.result_type(*layout.each(given.dtype if given.nnz else np.dtype(np.float32)))
     plain = Axes.of(axes.kept)
     values = given.values if given.dtype == dtype else seal(given.values.astype(dtype))
     tensor, shape = SparseTensor.from_sorted(coords, values, plain, given.absent), axes.kept
     del coords, values
-    owners: list[Any] = [None] * len(shape)
-    if named:
-        assigned = partitioners.PARTITIONERS[partition](tensor.coords, shape, layout.size, layout)
-    else:
-        saved = _saved(partition, layout.size)
-        require_same(layout, {"the partition's parts": saved.assigned, "the partition's owners": saved.owners})
-        # Runs of mode 0 put the processes' nonzeros in the sorted order that the partition lists.
-        column = tensor.coords[:, 0]
-        coords, values = _moved(tensor, partitioners.layers(column, shape[0], layout.size, layout)[column], layout)
-        tensor = SparseTensor(coords, values, shape, absent=given.absent)
-        del column
+    saved = None if named else Saved(partition, layout)
+    if saved:
+        tensor = _in_sorted_order(tensor, layout)
         if identity(tensor.coords, shape, layout) != saved.tensor:
             raise ValueError("the partition is for another tensor")
         first = sum(layout.each(tensor.nnz)[: layout.rank])
-        assigned, owners = saved.assigned[first : first + tensor.nnz], saved.owners
-    (coords, values), exchanges = _moved(tensor, assigned, layout), []
+        assigned = saved.assigned(slice(first, first + tensor.nnz))
+    elif partition == "grid":
+        assigned = partitioners.grid(tensor.coords, shape, layout.size, layout)
+    else:
+        assigned = partitioners.random(tensor.coords, layout.size)
+    coords, values = _sent([tensor.coords, tensor.values], assigned, layout)
     del tensor, assigned
-    for mode, length in enumerate(shape):
-        exchange, numbers = _lists(coords[:, mode], length, owners[mode], layout)
-        coords[:, mode] = numbers[coords[:, mode]]
-        exchanges.append(exchange)
+    exchanges = [_localise(coords[:, mode], mode, length, saved, layout) for mode, length in enumerate(shape)]
     lengths = tuple(max(len(e.owned) + int(e.borrowed.sum()), 1) for e in exchanges)
     tensor = SparseTensor(coords, values, lengths, absent=given.absent)  # sums duplicates from different processes
     cells, rows = Cells(tensor.coords, tensor.values, lengths), [exchange.owned for exchange in exchanges]
     return Share(cells, exchanges, axes, layout.sum(tensor.nnz), given.absent, layout.owning(rows))
 
 
-def _saved(partition: Any, size: int) -> Partition:
-    if partition == "hypergraph":
-        raise ValueError("a hypergraph partition is computed once, by `teracp partition`: pass its file")
-    saved = partition if isinstance(partition, Partition) else Partition.load(os.fspath(partition))
-    if saved.parts != size:
-        raise ValueError(f"the partition has {saved.parts} parts, but there are {size} processes")
-    return saved
+def _in_sorted_order(tensor: SparseTensor, layout: MPILayout) -> SparseTensor:
+    """Runs of mode 0 put the processes' nonzeros in the order in which a partition lists them."""
+    targets = partitioners.layers(tensor.coords[:, 0], tensor.shape[0], layout.size, layout)
+    coords, values = _sent([tensor.coords, tensor.values], targets, layout)
+    return SparseTensor(coords, values, tensor.shape, absent=tensor.absent)
 
 
-def _lists(
-    column: np.ndarray, length: int, owners: np.ndarray | None, layout: MPILayout
-) -> tuple[Exchange, np.ndarray]:
-    """One mode's exchange, and the local number of each global row that this process has."""
-    used = np.flatnonzero(np.bincount(column, minlength=length))
-    if owners is None:
-        owners = partitioners.drawn_owners(used, np.full(len(used), layout.rank), length, layout.size, layout)
-    owned, foreign = np.flatnonzero(owners == layout.rank), used[owners[used] != layout.rank]
+def _owners(
+    used: np.ndarray, mode: int, length: int, saved: Saved | None, layout: MPILayout
+) -> tuple[np.ndarray, np.ndarray]:
+    """The owners of the rows that this process uses, and the rows that it owns."""
+    directory, block = Directory.even(used, length, layout), block_of(length, layout)
+    if saved:
+        owners = saved.owners(mode, block, length)
+    else:
+        owners = partitioners.drawn_owners(directory.asked, directory.askers(), block, layout.size)
+    (owned,) = _sent([np.arange(block.start, block.stop)], owners, layout)
+    return directory.answer(owners[directory.asked - block.start]), owned
+
+
+def _localise(column: np.ndarray, mode: int, length: int, saved: Saved | None, layout: MPILayout) -> Exchange:
+    """One mode's exchange. The rows in ``column`` get their local numbers."""
+    used = used_rows(column, length)
+    owners, owned = _owners(used, mode, length, saved, layout)
+    mine = owners == layout.rank
+    foreign = np.flatnonzero(~mine)
     foreign = foreign[np.argsort(owners[foreign], kind="stable")]
-    numbers = np.zeros(length, index_dtype(length))
-    numbers[np.concatenate([owned, foreign])] = np.arange(len(owned) + len(foreign))
+    numbers = np.empty_like(used)
+    numbers[mine] = np.searchsorted(owned, used[mine])
+    numbers[foreign] = len(owned) + np.arange(len(foreign))
+    renumber(column, used, numbers, column)
     borrowed = np.bincount(owners[foreign], minlength=layout.size)
     lent = layout.counts_from(borrowed)
-    return Exchange(owned, borrowed, lent, numbers[layout.exchange(foreign, borrowed, lent)]), numbers
+    lent_rows = np.searchsorted(owned, layout.exchange(used[foreign], borrowed, lent))
+    return Exchange(owned, borrowed, lent, lent_rows.astype(used.dtype))
