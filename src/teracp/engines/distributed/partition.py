@@ -11,19 +11,15 @@ import numpy as np
 from ...core import checks
 from ...core.foreign import as_tensor
 from ...core.seams import Layout
-from ...core.sorting import run_heads
 from ...core.tensor import SparseTensor
 from ...io import archive
 from ..sparse.cells import Cells, distinct, rows_in_use
 from .directory import Alone
-from .partitioners import PARTITIONERS, drawn_owners, grid, hashes, part_dtype, random
+from .partitioners import PARTITIONERS, Uses, drawn_owners, grid, hashes, part_dtype, random, uses
 
 KIND, VERSION = "partition", 1
 MAX_PARTS = 1 << 20
 MAX_SEED = 2**62
-
-#: One mode's distinct pairs of a row and a part that has a nonzero in it, ascending.
-Uses = tuple[np.ndarray, np.ndarray]
 
 
 def identity(coords: np.ndarray, shape: tuple[int, ...], layout: Layout) -> list[int]:
@@ -75,9 +71,9 @@ def partition(X: Any, parts: int, method: str = "grid", seed: int = 0) -> Partit
         raise ValueError(f"method must be one of {', '.join(PARTITIONERS)}, not {method!r}")
     cells, seed = rows_in_use(data)[0], checks.whole(seed, "seed", 0, MAX_SEED)
     assigned = _assigned(cells, parts, method, seed)
-    uses = [_uses(column, assigned, parts) for column in cells.coords.T]
-    owners = _owners(uses, cells.shape, parts, method, seed)
-    report = {"shape": data.shape, "nnz": data.nnz, "parts": parts, "method": method, **_traffic(uses, owners, parts)}
+    used = [uses(column, assigned, parts) for column in cells.coords.T]
+    owners = _owners(used, cells.shape, parts, method, seed)
+    report = {"shape": data.shape, "nnz": data.nnz, "parts": parts, "method": method, **_traffic(used, owners, parts)}
     report |= {"imbalance": _imbalance(assigned, parts), "row_imbalance": [_imbalance(mode, parts) for mode in owners]}
     return Partition(parts, assigned, owners, identity(cells.coords, cells.shape, Layout()), report)
 
@@ -92,27 +88,18 @@ def _assigned(cells: Cells, parts: int, method: str, seed: int) -> np.ndarray:
     return assign(cells.coords, cells.shape, parts, seed).astype(part_dtype(parts))
 
 
-def _uses(column: np.ndarray, assigned: np.ndarray, parts: int) -> Uses:
-    keys = column.astype(np.int64)
-    keys *= parts
-    keys += assigned
-    keys.sort()
-    rows, users = np.divmod(keys[run_heads([keys])], parts)
-    return rows.astype(column.dtype), users.astype(np.int32)
-
-
-def _owners(uses: list[Uses], shape: tuple[int, ...], parts: int, method: str, seed: int) -> list[np.ndarray]:
+def _owners(used: list[Uses], shape: tuple[int, ...], parts: int, method: str, seed: int) -> list[np.ndarray]:
     if method != "hypergraph":
-        return [drawn_owners(*use, slice(0, length), parts, seed) for use, length in zip(uses, shape)]
+        return [drawn_owners(*use, slice(0, length), parts, seed) for use, length in zip(used, shape)]
     from .hypergraph.owners import balanced_owners
 
-    sending = np.sum([np.bincount(users, minlength=parts) for _, users in uses], axis=0)
-    return [balanced_owners(*use, length, parts, sending).astype(part_dtype(parts)) for use, length in zip(uses, shape)]
+    sending = np.sum([np.bincount(users, minlength=parts) for _, users in used], axis=0)
+    return [balanced_owners(*use, length, parts, sending).astype(part_dtype(parts)) for use, length in zip(used, shape)]
 
 
-def _traffic(uses: list[Uses], owners: list[np.ndarray], parts: int) -> dict[str, int]:
+def _traffic(used: list[Uses], owners: list[np.ndarray], parts: int) -> dict[str, int]:
     volumes, messages = np.zeros(parts, np.int64), np.zeros(parts, np.int64)
-    for (rows, users), owner in zip(uses, owners):
+    for (rows, users), owner in zip(used, owners):
         foreign = owner[rows] != users
         senders, receivers = users[foreign].astype(np.int64), owner[rows[foreign]]
         volumes += np.bincount(senders, minlength=parts)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...core.sorting import STEP
+from ...core.sorting import STEP, run_heads
 from ...machine.threads import spans
 from .directory import Alone, block_counts
 
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from .layout import MPILayout
 
 PARTITIONERS = ("grid", "hypergraph", "random")
+
+#: One mode's distinct pairs of a row and a part that has a nonzero in it, ascending.
+Uses = tuple[np.ndarray, np.ndarray]
 
 
 def hashes(columns: Sequence[np.ndarray], seed: int = 0) -> np.ndarray:
@@ -69,6 +72,15 @@ def grid(coords: np.ndarray, shape: Sequence[int], parts: int, layout: MPILayout
 
 def random(coords: np.ndarray, parts: int, seed: int = 0) -> np.ndarray:
     return (hashes(list(coords.T), 2 * seed + 1) % np.uint64(parts)).astype(part_dtype(parts))
+
+
+def uses(column: np.ndarray, assigned: np.ndarray, parts: int) -> Uses:
+    keys = column.astype(np.int64)
+    keys *= parts
+    keys += assigned
+    keys.sort()
+    rows, users = np.divmod(keys[run_heads([keys])], parts)
+    return rows.astype(column.dtype), users.astype(np.int32)
 
 
 def drawn_owners(rows: np.ndarray, users: np.ndarray, block: slice, parts: int, seed: int = 0) -> np.ndarray:

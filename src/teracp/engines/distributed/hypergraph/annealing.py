@@ -8,7 +8,6 @@ All three fade, sweep by sweep, until little but the true cost is left.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +21,10 @@ WORK = 8e7  # visits to a row over all the sweeps: a few seconds
 LEAST_SWEEPS, MOST_SWEEPS = 8, 100
 PULL = 0.9, 0.2  # in the first sweep and in the last, as are the next two
 PRICE = 0.1, 0.02  # of a full part, beyond that of one with the mean load
-HEAT = 0.8, 0.02  # how far the luckiest part's noise stands out. At 1, the cost of a row, the groups melt
-SETTLED = 32  # a nonzero stays if its part has more than this many of each of its rows' nonzeros
+HEAT = 0.3, 0.005  # the scale of the noise. From 0.4 the groups melt, and with 0.1 a knowledge graph sends 20% more
+# A nonzero stays if its part has more than this many of each of its rows' nonzeros: or more than there are sweeps,
+# since so few cannot drain such a row from a part.
+SETTLED = 32
 NOISES = 4096  # places in the table of noise at which a nonzero's draws can start
 AHEAD = 8  # nonzeros by which memory is asked for in advance
 FULL = 1024.0  # the price that keeps a part from growing: above any cost of rows, and still a 32-bit number of UNITs
@@ -55,18 +56,22 @@ class _Stage(NamedTuple):
     slope: float  #: of a part's price, by its load
     mean: float  #: load
     most: int  #: load
-    noise: np.ndarray
+    settled: int
 
 
-def anneal(pattern: Pattern, assigned: np.ndarray, parts: int, most: int, rng: np.random.Generator) -> None:
-    """Improve ``assigned`` in place, and leave no part with more than ``most`` nonzeros."""
+def anneal(pattern: Pattern, assigned: np.ndarray, parts: int, most: int, rng: np.random.Generator) -> int:
+    """Improve ``assigned`` in place, and leave no part with more than ``most`` nonzeros.
+
+    Returns the volume, if each row were owned by a part that uses it.
+    """
     tallies, loads = Tallies.of(pattern, assigned, parts), np.bincount(assigned, minlength=parts)
     sweeps = int(np.clip(WORK / pattern.coords.size, LEAST_SWEEPS, MOST_SWEEPS))
-    mean, scratch = len(assigned) / parts, np.empty((2, parts), np.float32)
+    mean = len(assigned) / parts
     for pull, price, heat in np.linspace(*zip(PULL, PRICE, HEAT), sweeps):
-        noise = rng.gumbel(0, heat / math.log(max(parts, 8)), NOISES + parts).astype(np.float32)
-        stage = _Stage(pull, price / max(most - mean, 1), mean, most, noise)
-        _sweep(pattern.coords, pattern.firsts, assigned, tallies, loads, stage, *scratch)
+        noise = rng.gumbel(0, heat, NOISES + parts).astype(np.float32)
+        stage = _Stage(pull, price / max(most - mean, 1), mean, most, min(SETTLED, sweeps))
+        _sweep(pattern.coords, pattern.firsts, assigned, tallies, loads, stage, noise)
+    return _pairs(*tallies) - np.count_nonzero(pattern.degrees)
 
 
 @kernel
@@ -96,29 +101,32 @@ def _add(starts: np.ndarray, table: np.ndarray, parts: int, row: int, part: int,
 
 
 @kernel
-def _prefetch(coords: np.ndarray, firsts: np.ndarray, assigned: np.ndarray, tallies: Tallies, entry: int) -> None:
-    """The counts that a coming nonzero will need, and for a later one, where they are."""
-    near, far = min(entry + AHEAD, len(coords) - 1), min(entry + 2 * AHEAD, len(coords) - 1)
-    for mode in range(coords.shape[1]):
-        prefetch(tallies.starts, firsts[mode] + coords[far, mode], 1)
-        row = unsigned(firsts[mode] + coords[near, mode])
-        start = tallies.starts[row]
-        listed = tallies.starts[row + unsigned(1)] - start < tallies.parts
-        prefetch(tallies.table, start if listed else start + assigned[near], 32)
-
-
-@kernel
 def _tally(coords: np.ndarray, firsts: np.ndarray, assigned: np.ndarray, tallies: Tallies) -> None:
     starts, table, parts = tallies
     for entry in range(len(coords)):
-        _prefetch(coords, firsts, assigned, tallies, entry)
         for mode in range(coords.shape[1]):
             _add(starts, table, parts, firsts[mode] + coords[entry, mode], assigned[entry], 1)
 
 
 @kernel
+def _pairs(starts: np.ndarray, table: np.ndarray, parts: int) -> int:
+    """Of a row and a part that uses it."""
+    total = 0
+    for row in range(len(starts) - 1):
+        start, stop = starts[row], starts[row + 1]
+        total += np.count_nonzero(table[start:stop]) if stop - start == parts else table[start]
+    return total
+
+
+@kernel
 def _price(load: int, stage: _Stage) -> float:
     return FULL if load >= stage.most else max(stage.slope * (load - stage.mean), -1.0)
+
+
+@kernel
+def _cost(count: int, pull: float) -> float:
+    """Of a row, in a part that has ``count`` of its other nonzeros."""
+    return pull / np.sqrt(float32(count)) if count else float32(1)
 
 
 @kernel
@@ -129,45 +137,57 @@ def _sweep(
     tallies: Tallies,
     loads: np.ndarray,
     stage: _Stage,
-    prices: np.ndarray,
-    costs: np.ndarray,
+    noise: np.ndarray,
 ) -> None:
+    """In one piece, since a call that takes arrays would cost as much as a nonzero's work."""
     starts, table, parts = tallies
-    pull, one, noise = float32(stage.pull), float32(1), stage.noise
+    pull, order = float32(stage.pull), coords.shape[1]
+    prices, costs = np.empty(parts, np.float32), np.empty(parts, np.float32)
     for part in range(parts):
         prices[part] = _price(loads[part], stage)
     for entry in range(len(coords)):
-        _prefetch(coords, firsts, assigned, tallies, entry)
+        # Ask for the counts that a coming nonzero will need, and for a later one, where they are.
+        near, far = min(entry + AHEAD, len(coords) - 1), min(entry + 2 * AHEAD, len(coords) - 1)
+        for mode in range(order):
+            prefetch(starts, firsts[mode] + coords[far, mode], 1)
+            prefetch(table, starts[unsigned(firsts[mode] + coords[near, mode])], 64)
+
         old = assigned[entry]
         settled = loads[old] <= stage.most
-        for mode in range(coords.shape[1]):
+        for mode in range(order):
             row = firsts[mode] + coords[entry, mode]
             start = starts[row]
-            place = start + old if starts[row + 1] - start == parts else _place(table, start, old)
-            settled = settled and table[place] > SETTLED
+            if settled:
+                place = start + old if starts[row + 1] - start == parts else _place(table, start, old)
+                settled = table[place] > stage.settled
         if settled:
             continue
-        loads[old] -= 1
-        prices[old] = _price(loads[old], stage)
+
+        # What each part would cost, were the nonzero taken out. A term that is the same for all may be left out.
         first = unsigned((entry * 0x9E3779B1 >> 16) % NOISES)
         for part in range(parts):
             costs[part] = prices[part] - noise[first + unsigned(part)]
-        for mode in range(coords.shape[1]):
+        costs[old] = _price(loads[old] - 1, stage) - noise[first + unsigned(old)]
+        for mode in range(order):
             row = firsts[mode] + coords[entry, mode]
-            _add(starts, table, parts, row, old, -1)
             start = starts[row]
             if starts[row + 1] - start == parts:
                 for part in range(parts):
-                    count = table[unsigned(start + part)]
-                    costs[part] += pull / np.sqrt(float32(count)) if count else one
+                    costs[part] += _cost(table[unsigned(start + part)], pull)
+                costs[old] += _cost(table[start + old] - 1, pull) - _cost(table[start + old], pull)
             else:
                 for place in range(start + 1, start + 2 * table[start], 2):
-                    costs[unsigned(table[place])] += pull / np.sqrt(float32(table[place + 1])) - one
-        least = int64(1 << 62)
+                    part = table[unsigned(place)]
+                    costs[unsigned(part)] += _cost(table[unsigned(place + 1)] - (part == old), pull) - float32(1)
+
+        least = int64(1 << 62)  # a cost, with its part in the low bits
         for part in range(parts):
             least = min(least, int64(int32(costs[part] * float32(1 / UNIT))) << 32 | part)
-        new = assigned[entry] = least & 0xFFFFFFFF
-        loads[new] += 1
-        prices[new] = _price(loads[new], stage)
-        for mode in range(coords.shape[1]):
-            _add(starts, table, parts, firsts[mode] + coords[entry, mode], new, 1)
+        new = least & 0xFFFFFFFF
+        if new != old:
+            assigned[entry] = new
+            for part, change in ((int64(old), -1), (new, 1)):
+                loads[part] += change
+                prices[part] = _price(loads[part], stage)
+                for mode in range(order):
+                    _add(starts, table, parts, firsts[mode] + coords[entry, mode], part, change)

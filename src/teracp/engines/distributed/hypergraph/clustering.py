@@ -2,6 +2,7 @@
 
 A row takes the label that its neighbours favour. Each votes with its trust, the share of its own neighbours that
 agree with it, so a row that meets everything, such as an hour of the day, has little say.
+A nonzero has the label of its lightest row.
 """
 
 from __future__ import annotations
@@ -24,8 +25,17 @@ class _Election(NamedTuple):
 
 
 def groups_of(pattern: Pattern, sample: Sample, most: int) -> np.ndarray:
-    """Each nonzero's group, numbered from 0. A label gathers about ``most`` nonzeros, and no group has twice that."""
-    coords, firsts, degrees, weights = pattern
+    """Each nonzero's group, numbered from 0. No group has more than ``most`` nonzeros."""
+    lightest, rows = pattern.lightest(), len(pattern.degrees)
+    labels = _labels(pattern, sample, np.bincount(lightest, minlength=rows), most)
+    groups = np.empty(len(lightest), index_dtype(len(lightest)))
+    _gather(lightest, labels, most, groups, np.zeros((rows, 2), groups.dtype))
+    return groups
+
+
+def _labels(pattern: Pattern, sample: Sample, weights: np.ndarray, most: int) -> np.ndarray:
+    """The rows of one label weigh ``most`` at most, unless it has only one."""
+    coords, firsts, degrees = pattern
     rows, others = len(degrees), coords.shape[1] - 1
     neighbours = np.empty(len(sample.entries) * others, index_dtype(rows))
     _list_neighbours(coords, firsts, sample, neighbours)
@@ -35,9 +45,7 @@ def groups_of(pattern: Pattern, sample: Sample, most: int) -> np.ndarray:
     sizes, starts = weights.copy(), sample.starts * others
     for _ in range(ROUNDS):
         _propagate(light_first, starts, neighbours, weights, sizes, most, election)
-    groups = np.empty(len(coords), index_dtype(len(coords)))
-    _gather(coords, firsts, election, 2 * most, groups, np.zeros_like(degrees), np.zeros_like(degrees))
-    return groups
+    return election.labels
 
 
 @kernel
@@ -85,29 +93,13 @@ def _propagate(
 
 
 @kernel
-def _gather(
-    coords: np.ndarray,
-    firsts: np.ndarray,
-    election: _Election,
-    most: int,
-    groups: np.ndarray,
-    open_group: np.ndarray,
-    room: np.ndarray,
-) -> None:
-    """Each nonzero joins the open group of the label that its rows favour. A full group is followed by a new one."""
-    labels, trust, votes = election
+def _gather(rows: np.ndarray, labels: np.ndarray, most: int, groups: np.ndarray, filling: np.ndarray) -> None:
+    """``filling`` has each label's open group, and the room left in it. A full group is followed by a new one."""
     count = 0
-    for entry in range(len(coords)):
-        best = labels[firsts[0] + coords[entry, 0]]
-        for mode in range(coords.shape[1]):
-            row = firsts[mode] + coords[entry, mode]
-            votes[labels[row]] += trust[row]
-            if votes[labels[row]] > votes[best]:
-                best = labels[row]
-        for mode in range(coords.shape[1]):
-            votes[labels[firsts[mode] + coords[entry, mode]]] = 0
-        if not room[best]:
-            open_group[best], room[best] = count, most
+    for entry, row in enumerate(rows):
+        label = labels[row]
+        if not filling[label, 1]:
+            filling[label, 0], filling[label, 1] = count, most
             count += 1
-        room[best] -= 1
-        groups[entry] = open_group[best]
+        filling[label, 1] -= 1
+        groups[entry] = filling[label, 0]

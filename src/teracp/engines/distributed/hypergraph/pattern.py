@@ -25,27 +25,36 @@ class Pattern(NamedTuple):
     coords: np.ndarray
     firsts: np.ndarray
     degrees: np.ndarray  #: how many nonzeros each row has
-    lightest: np.ndarray  #: of how many of those it is the row with the fewest
 
     @classmethod
     def of(cls, coords: np.ndarray, shape: Sequence[int]) -> Pattern:
         firsts = starts_of(np.array(shape))
-        pattern = cls(coords, firsts[:-1], np.zeros(firsts[-1], np.int64), np.zeros(firsts[-1], np.int64))
-        _count(*pattern)
-        return pattern
+        degrees = np.zeros(firsts[-1], np.int64)
+        _count(coords, firsts, degrees)
+        return cls(coords, firsts[:-1], degrees)
+
+    def lightest(self) -> np.ndarray:
+        """For each nonzero, that of its rows which has the fewest."""
+        rows = np.empty(len(self.coords), index_dtype(len(self.degrees)))
+        _find_lightest(*self, rows)
+        return rows
 
 
 @kernel
-def _count(coords: np.ndarray, firsts: np.ndarray, degrees: np.ndarray, lightest: np.ndarray) -> None:
+def _count(coords: np.ndarray, firsts: np.ndarray, degrees: np.ndarray) -> None:
     for entry in range(len(coords)):
         for mode in range(coords.shape[1]):
             degrees[firsts[mode] + coords[entry, mode]] += 1
+
+
+@kernel
+def _find_lightest(coords: np.ndarray, firsts: np.ndarray, degrees: np.ndarray, rows: np.ndarray) -> None:
     for entry in range(len(coords)):
         least = firsts[0] + coords[entry, 0]
         for mode in range(1, coords.shape[1]):
             row = firsts[mode] + coords[entry, mode]
             least = row if degrees[row] < degrees[least] else least
-        lightest[least] += 1
+        rows[entry] = least
 
 
 class Sample(NamedTuple):
@@ -56,7 +65,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, pattern: Pattern) -> Sample:
-        coords, firsts, degrees, _ = pattern
+        coords, firsts, degrees = pattern
         sizes = np.minimum(degrees, max(NEIGHBOURS // (coords.shape[1] - 1), LEAST_SAMPLE))
         starts = starts_of(sizes)
         entries = np.empty(starts[-1], index_dtype(len(coords)))
