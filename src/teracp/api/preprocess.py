@@ -24,10 +24,10 @@ from ..engines.tallies import DenseTally, ListedTally, OutOfPasses
 from ..machine import memory
 from ..objectives.losses.base import Loss
 from ..strategies import routes, standardise, tuning
-from ..strategies.listed import Listed
 from ..strategies.methods import Streamed
 from ..strategies.outcome import Outcome
 from ..strategies.request import Request
+from ..strategies.sparse_data import Listed
 from .options import Options
 
 FIT_PASSES = 2  # the least that a streamed fit takes
@@ -65,6 +65,7 @@ def solve(
         if isinstance(data, Listed):
             prepared = _listed(data, steps, resources)
         else:
+            assert isinstance(data, Source)
             prepared = _dense(data, axes, steps, request, resources)
     # The processes' number sets the order of the sums, and so the last digits of the data that a checkpoint is for.
     marks = {**steps._asdict(), "number of processes": resources.layout.size}
@@ -158,11 +159,8 @@ def _listed(data: Listed, steps: _Steps, resources: Resources) -> _Prepared:
 
 
 def _on_whole_rows(data: Listed) -> np.ndarray:
-    """The coordinates. A process numbers its own rows first, and then those that it borrows."""
     if data.share is None:
         return data.cells.coords
-    columns = []
-    for lists, column in zip(data.share.exchanges, data.cells.coords.T):
-        borrowed = data.share.layout.exchange(lists.owned[lists.lent_rows], lists.lent, lists.borrowed)
-        columns.append(np.concatenate([lists.owned, borrowed])[column])
-    return np.stack(columns, axis=1)
+    from ..engines.cellwise.shared import whole_numbers
+
+    return whole_numbers(data.share)

@@ -11,10 +11,10 @@ from ..core.algebra import column_norms
 from ..core.axes import Axes
 from ..core.canonical import canonical, divergence
 from ..core.model import FitInfo, Model
+from ..core.source import Source
 from ..engines.resources import Resources
 from ..objectives.losses.base import TINY
 from ..objectives.losses.named import built_in
-from ..strategies.listed import Listed
 from ..strategies.outcome import Outcome
 from ..strategies.policy import THIN_SHARE
 from ..strategies.request import Request
@@ -69,8 +69,8 @@ def model_of(outcome: Outcome, data: Data, axes: Axes, request: Request, resourc
         seed=request.seed,
         device=str(resources.card or "cpu"),
         known=survey.coverage.known if survey.coverage else None,
-        nnz=data.nnz if isinstance(data, Listed) else None,
-        absent=data.absent if isinstance(data, Listed) else None,
+        nnz=None if isinstance(data, Source) else data.nnz,
+        absent=None if isinstance(data, Source) else data.absent,
         unknown=[rows.tolist() for rows in unknown] if any(map(len, unknown)) else [],
         **(wording | measures | outcome.details),
     )

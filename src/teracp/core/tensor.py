@@ -20,7 +20,7 @@ from .sorting import index_dtype
 from .source import Source
 
 _PARTS = ("coords", "values", "axes", "absent")  # what a pickle holds
-_PRIVATE = ("_coords", "_values", "_axes", "_absent", "_file", "prepared")
+_PRIVATE = ("_coords", "_values", "_axes", "_absent", "_file", "prepared", "loaded")
 
 
 class SparseTensor:
@@ -80,6 +80,8 @@ class SparseTensor:
         self._axes, self._absent = axes, absent
         #: The last plan's sorted copies and statistics, which other ranks and starts reuse.
         self.prepared: dict[Any, Any] = {}
+        #: Whether it is a whole file's, as read. MPI processes that have all loaded the same one share it out.
+        self.loaded = False
 
     def _rebuild(self, values: np.ndarray, axes: Axes, absent: Absent) -> None:
         coords, needed = checks.coordinates(self.coords, axes.shape)

@@ -163,6 +163,8 @@ def load(source: Any, **options: Any) -> Any:
         if "modes" in options:
             raise ValueError("a table's columns name and label its modes, so `names` and `axes` do not apply")
         tensor = with_axes(tensor, names, axes)
+    if isinstance(tensor, SparseTensor) and isinstance(source, str | os.PathLike):
+        tensor.loaded = True
     return mask_scatter(tensor, *widths, below=below or "keep") if masked else tensor
 
 

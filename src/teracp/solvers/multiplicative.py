@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from ..core.algebra import Factors, hadamard
-from ..engines.cellwise.ratios import RatioEngine, SortedCells
+from ..engines.cellwise.ratios import Nonzeros, RatioEngine
 from ..objectives.criterion import Criterion
 from ..objectives.shrinkage import Pseudocounts
 from ..objectives.zeros import expected_squares
@@ -24,7 +24,7 @@ from .driver import Solver, Step
 GROWTH, CUT = 0.15, 0.8  # the momentum goes this share of the way to 1 after a gain, and keeps this after a loss
 
 
-def multiplicative(criterion: Criterion, cells: SortedCells, start: Factors, errors: bool = True) -> Solver:
+def multiplicative(criterion: Criterion, cells: Nonzeros, start: Factors, errors: bool = True) -> Solver:
     """Without ``errors``, steps leave the relative error unmeasured."""
     (prior,), free, pull = criterion.priors, criterion.free, criterion.loss.pull
     assert isinstance(prior, Pseudocounts) and pull is not None

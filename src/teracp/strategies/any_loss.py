@@ -15,21 +15,22 @@ from ..core.source import Source
 from ..engines.cellwise import dense
 from ..engines.cellwise.dense import DenseCells
 from ..engines.cellwise.listed import ROUND, ListedCells
-from ..engines.cellwise.seam import FLOAT64, SAMPLE, Census
+from ..engines.cellwise.seam import FLOAT64, SAMPLE, CellProblem, Census
 from ..engines.resources import Resources
 from ..engines.streamed.checkpoint import Checkpoint
 from ..engines.streamed.identity import digest
 from ..engines.streamed.plan import StreamPlan
-from ..engines.streamed.scan import Scanner, Stopped
+from ..engines.streamed.scan import Scanner
 from ..machine import memory
 from ..solvers.quasi_newton import MEMORY
 from . import loss_fit
 from . import policy_losses as policy
-from .listed import Listed
 from .loss_fit import Means
 from .methods import Streamed
 from .outcome import Outcome
 from .request import Request
+from .sparse_data import Listed, Stored
+from .stored import needing_a_step
 
 POINTS = 2 * MEMORY + 24  # copies of the factors that L-BFGS holds, with its starts, its priors and the result
 SWEPT_POINTS = 5  # the same beside the engine of multiplicative updates
@@ -68,7 +69,7 @@ def refuse_what_cannot_be_served(request: Request, resources: Resources) -> None
             raise ValueError(f"{asked} cannot go with {option}: leave one of them out")
 
 
-def _sample_bytes(order: int, entries: int) -> int:
+def sample_bytes(order: int, entries: int) -> int:
     return min(SAMPLE, entries) * 8 * (3 * order + 12)
 
 
@@ -88,7 +89,7 @@ def _searching(means: Means, needed: Callable[[int], int], request: Request, roo
     return means, needed(request.rank)
 
 
-def _block_choices(request: Request) -> tuple[bool, ...]:
+def block_choices(request: Request) -> tuple[bool, ...]:
     return (True, False) if request.rank <= policy.MOST_BLOCK_RANK else (False,)
 
 
@@ -97,36 +98,44 @@ def _first_that_fits(plans: list[LossPlan], resources: Resources, purpose: str) 
     return next(plan for plan in plans if plan.memory <= resources.room)
 
 
+def is_multiplicative(request: Request, zeros: bool) -> bool:
+    objective = request.objective
+    return bool(zeros and objective.loss.pull and request.weights is None and not objective.penalised)
+
+
+def swept_bytes(shape: Sequence[int], count: int, rank: int, request: Request) -> int:
+    """For multiplicative updates on ``count`` nonzeros in memory, those of a sample included."""
+    from ..engines.cellwise import ratios
+
+    sorting = ratios.sorted_bytes(shape, count, request.objective.free, FLOAT64)
+    return sorting + ratios.engine_bytes(shape, rank, FLOAT64) + 8 * SWEPT_POINTS * rank * sum(shape)
+
+
 def _listed_plans(
     shape: Sequence[int], count: int, zeros: bool, request: Request, room: int, held: int
 ) -> list[LossPlan]:
     """The fastest first. ``held`` bytes are taken already."""
-    objective, plans = request.objective, []
-    held += SLACK + _sample_bytes(len(shape), count) + 16 * min(count, ROUND) + 8 * TEMPORARIES * min(count, ROUND // 2)
-    if zeros and objective.loss.pull and request.weights is None and not objective.penalised:
-        from ..engines.cellwise import ratios
-
-        sorting = ratios.sorted_bytes(shape, count + count // 4, objective.free, FLOAT64)  # with a sample's
-
-        def sweeping(rank: int) -> int:
-            return held + sorting + ratios.engine_bytes(shape, rank, FLOAT64) + 8 * SWEPT_POINTS * rank * sum(shape)
-
-        means, needed = _searching(Means(True, False), sweeping, request, room)
+    plans = []
+    held += SLACK + sample_bytes(len(shape), count) + 16 * min(count, ROUND) + 8 * TEMPORARIES * min(count, ROUND // 2)
+    if is_multiplicative(request, zeros):
+        means, needed = _searching(
+            Means(True, False), lambda rank: held + swept_bytes(shape, count + count // 4, rank, request), request, room
+        )
         plans.append(LossPlan("the nonzeros, sorted for each mode", needed, means))
-    for blocks in _block_choices(request):
+    for blocks in block_choices(request):
         means, needed = _descent(shape, request, room - held, blocks)
         plans.append(LossPlan("the listed cells", held + needed, means))
     return plans
 
 
-def _needs_every_cell(data: Listed, request: Request) -> bool:
+def needs_every_cell(data: Listed | Stored, request: Request) -> bool:
     return data.absent == "zero" and not request.objective.loss.zero_power and data.nnz < math.prod(data.axes.kept)
 
 
 def plan_listed(data: Listed, request: Request, resources: Resources) -> LossPlan:
     shape, loss, count = data.axes.kept, request.objective.loss, max(resources.layout.each(len(data.cells)))
-    if not _needs_every_cell(data, request):
-        held = count * 8 * len(shape) if data.share else 0
+    if not needs_every_cell(data, request):
+        held = count * 8 * len(shape) if data.share else data.mapped
         plans = _listed_plans(shape, count, data.absent == "zero", request, resources.room, held)
         return _first_that_fits(plans, resources, "a sparse fit")
     if not loss.allows(np.zeros(1))[0]:
@@ -146,14 +155,14 @@ def plan_listed(data: Listed, request: Request, resources: Resources) -> LossPla
 
 def solve_listed(data: Listed, planned: LossPlan, request: Request, resources: Resources) -> Outcome:
     coords, values, shape = data.cells.coords, data.cells.values, data.axes.kept
-    if _needs_every_cell(data, request):
+    if needs_every_cell(data, request):
         whole, weights = np.zeros(shape, values.dtype), None
         whole[*coords.T] = values
         if request.weights is not None:
             weights = np.ones(shape)
             weights[*coords.T] = request.weights
         problem = DenseCells(Source(whole), weights, resources.threads, planned.block, keep=planned.keep)
-        return loss_fit.fit(problem, _census(problem, request, resources), planned.means, request, resources)
+        return loss_fit.fit(problem, census_of(problem, request, resources), planned.means, request, resources)
     if data.share:
         from ..engines.cellwise.shared import whole_numbers
 
@@ -161,10 +170,10 @@ def solve_listed(data: Listed, planned: LossPlan, request: Request, resources: R
     cells = ListedCells(
         coords, values, request.weights, shape, data.absent == "zero", resources.threads, resources.layout
     )
-    return loss_fit.fit(cells, _census(cells, request, resources), planned.means, request, resources)
+    return loss_fit.fit(cells, census_of(cells, request, resources), planned.means, request, resources)
 
 
-def _census(problem: DenseCells | ListedCells, request: Request, resources: Resources) -> Census:
+def census_of(problem: CellProblem, request: Request, resources: Resources) -> Census:
     with resources.monitor.phase("prepare"):
         return problem.census(request.objective.loss, request.axes or Axes.of(problem.shape))
 
@@ -176,7 +185,7 @@ def _plan_blocks(source: Source, request: Request, resources: Resources, streame
     sizes = [(dense.BLOCK >> halvings, threads) for halvings in range(0, 7, 2)] + [
         (LEAST_BLOCK, 1 if streamed else threads)
     ]
-    for blocks in _block_choices(request):
+    for blocks in block_choices(request):
         for entries, readers in sizes:
             block = dense.block_shape(source, entries)
             stored = [block[mode] for mode in source.modes]
@@ -188,7 +197,7 @@ def _plan_blocks(source: Source, request: Request, resources: Resources, streame
             products = 4 * columns * (math.prod(stored[:cut]) + math.prod(stored[cut:]))
             tile = min(cells, max(dense.TILE, math.prod(stored[cut:])))
             reader = 8 * (BLOCK_COPIES * cells + TEMPORARIES * tile + products) + 2 * FAULT_AROUND * source.mapped
-            held = SLACK + readers * reader + _sample_bytes(len(shape), source.size)
+            held = SLACK + readers * reader + sample_bytes(len(shape), source.size)
             for keep in (False,) if streamed else (True, False):
                 kept = held + 8 * source.size * keep
                 means, needed = _descent(shape, request, 0 if streamed else resources.room - kept, blocks, 2 * readers)
@@ -206,7 +215,7 @@ def plan_dense(source: Source, request: Request, resources: Resources) -> LossPl
 def solve_dense(source: Source, planned: LossPlan, request: Request, resources: Resources) -> Outcome:
     """Data that is mostly zeros, or mostly missing, is listed if there is room."""
     problem = DenseCells(source, request.weights, resources.threads, planned.block, keep=planned.keep)
-    census, loss = _census(problem, request, resources), request.objective.loss
+    census, loss = census_of(problem, request, resources), request.objective.loss
     zeros = census.counts is None and request.weights is None and loss.pull is not None
     count = int(census.nonzeros if zeros else census.known)
     if source.size >= policy.LISTED_FROM and 0 < count <= policy.LISTED_SHARE * source.size:
@@ -215,7 +224,7 @@ def solve_dense(source: Source, planned: LossPlan, request: Request, resources: 
         if listed.memory <= resources.room:
             with resources.monitor.phase("prepare"):
                 cells = ListedCells(*problem.listed(zeros), source.shape, zeros, resources.threads, resources.layout)
-            return loss_fit.fit(cells, _census(cells, request, resources), listed.means, request, resources)
+            return loss_fit.fit(cells, census_of(cells, request, resources), listed.means, request, resources)
     return loss_fit.fit(problem, census, planned.means, request, resources)
 
 
@@ -230,14 +239,10 @@ def solve_streamed(source: Source, planned: LossPlan, request: Request, resource
     problem = DenseCells(source, request.weights, resources.threads, scanner.plan.block, scanner)
 
     def fit() -> Outcome:
-        return loss_fit.fit(problem, _census(problem, request, resources), planned.means, request, resources)
+        return loss_fit.fit(problem, census_of(problem, request, resources), planned.means, request, resources)
 
-    try:
+    with needing_a_step(request):
         outcome = scanner.confirmed(fit)
-    except Stopped as stop:
-        if str(stop) == "interrupted":
-            raise KeyboardInterrupt from None
-        raise ValueError(f"passes={passes} ran out before the first step under this loss: allow more") from None
     return dataclasses.replace(outcome, details=outcome.details | {"passes": scanner.passes})
 
 

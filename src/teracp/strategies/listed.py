@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..core.algebra import peak, safe_scale
-from ..core.axes import Axes
 from ..core.seams import Coverage, Problem, all_rows
 from ..core.sorting import STEP
 from ..core.tensor import SparseTensor
@@ -18,46 +17,26 @@ from ..engines.dense.compress import BASIS_COPIES
 from ..engines.masked import MaskedProblem, pattern_columns
 from ..engines.resources import Resources
 from ..engines.sparse import plan as plans
-from ..engines.sparse.cells import Cells, RowFormat, renumbering_bytes, rows_at_most, rows_in_use, slice_sums
+from ..engines.sparse.cells import Cells, RowFormat, renumbering_bytes, rows_at_most, slice_sums
 from ..machine import memory
-from ..machine.threads import Threads
-from . import direct, footprint, solving
+from ..machine.threads import Threads, spans
+from . import direct, footprint, policy, sampled, solving
 from .methods import ALS, GaussNewton
 from .outcome import Outcome
 from .request import Request
+from .sampled import Sample, SamplePlan
 from .search import Search, settled
+from .sparse_data import Listed
 
 if TYPE_CHECKING:
     from ..engines.distributed.problem import DistributedProblem
-    from ..engines.distributed.scatter import Share
     from ..engines.sparse.problem import ListedProblem
+    from ..engines.sparse.sample import Reservoir
 
 FLOAT64 = np.dtype(np.float64)
 FLOAT32_CELLS = 2**80  # with more, float32 cannot hold the products of unit columns
 FIBER_BYTES = 64  # for each cell, while the cells are sorted into one mode's fibers
 GRAM_BYTES = 12 << 20  # of the blocks of rows' own Gram matrices that a thread holds
-
-
-class Listed(NamedTuple):
-    """The cells that this process works on."""
-
-    cells: Cells
-    axes: Axes  #: of the model
-    absent: str
-    nnz: int  #: over all the processes
-    share: Share | None = None
-
-    @classmethod
-    def whole(cls, tensor: SparseTensor) -> Listed:
-        return cls(*rows_in_use(tensor), tensor.absent, tensor.nnz)
-
-    @classmethod
-    def part(cls, share: Share) -> Listed:
-        return cls(share.cells, share.axes, share.absent, share.nnz, share)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.cells.values.dtype
 
 
 class CardPlan(NamedTuple):
@@ -82,13 +61,21 @@ class ListedPlan:
     scale: float
     coverage: Coverage | None
     memory: int
+    sample: SamplePlan
 
     def __str__(self) -> str:
-        return str(self.values)
+        return str(self.values) + sampled.wording(self.sample)
 
 
 def plan_engine(
-    cells: Cells, rank: int, dtype: np.dtype, scheme: str, order: plans.Modes, resources: Resources, reserved: int = 0
+    cells: Cells,
+    rank: int,
+    dtype: np.dtype,
+    scheme: str,
+    order: plans.Modes,
+    resources: Resources,
+    reserved: int = 0,
+    sweeps: float = math.inf,
 ) -> EnginePlan:
     """The cheapest that fits beside ``reserved`` bytes."""
     if resources.card is None:
@@ -100,6 +87,7 @@ def plan_engine(
             resources.memory,
             resources.threads,
             resources.held + reserved,
+            sweeps,
         )
     if scheme not in ("auto", "coo"):
         raise ValueError(f"the {scheme} engine is for the CPU: on a GPU, leave `engine` unset")
@@ -127,6 +115,8 @@ def plan(data: Listed, request: Request, resources: Resources) -> ListedPlan:
     cells, shape, rank, method = data.cells, data.axes.kept, request.rank, request.method
     if data.absent == "missing" and isinstance(method, GaussNewton):
         request.refuse("missing data")
+    resources = resources.less(data.mapped)
+    memory.require(resources.held, resources.memory, "holding the tensor")
     scheme = method.engine if isinstance(method, ALS | GaussNewton) else "auto"
     dtype = data.dtype if math.prod(shape) < FLOAT32_CELLS else FLOAT64
     order = tuple(range(len(shape)))
@@ -137,13 +127,23 @@ def plan(data: Listed, request: Request, resources: Resources) -> ListedPlan:
     request = footprint.with_prior_decided(request, coverage)
     reserved = _beside_engines(cells, shape, request, coverage is not None, resources.threads.count)
     reserved += cells.values.nbytes if scale != 1 else 0
+    sample = SamplePlan() if coverage else _plan_sample(data, request, resources)
+    reserved += sample.memory
     if coverage is None:
-        values, pattern = plan_engine(cells, rank, dtype, scheme, order, resources, reserved), None
+        sweeps = policy.SWEEPS_AFTER_SAMPLE if sample.size and request.tol is None else request.max_iter
+        values, pattern = plan_engine(cells, rank, dtype, scheme, order, resources, reserved, sweeps), None
     else:
         prior = bool(request.objective.prior)
         values, pattern = _plan_masked(data, rank, prior, dtype, scheme, order, resources, reserved)
     needed = reserved + values.memory + (pattern.memory + 4 * len(cells) if pattern else 0)
-    return ListedPlan(values, pattern, order, dtype, scale, coverage, needed)
+    return ListedPlan(values, pattern, order, dtype, scale, coverage, needed + data.mapped, sample)
+
+
+def _plan_sample(data: Listed, request: Request, resources: Resources) -> SamplePlan:
+    if resources.card:
+        return SamplePlan()
+    room, threads = int(policy.SAMPLE_MEMORY * resources.room), resources.threads.count
+    return min(resources.layout.each(sampled.plan(data.cells.shape, data.nnz, request, room, threads, streamed=False)))
 
 
 def _beside_engines(cells: Cells, shape: tuple[int, ...], request: Request, gaps: bool, threads: int) -> int:
@@ -260,4 +260,30 @@ def solve(data: Listed, planned: ListedPlan, request: Request, resources: Resour
     if not problem.norm2:
         return Outcome.zero(problem.shape, request.rank, problem.name, problem.survey)
     make, name = solving.named(request)
-    return direct.solve(Search(problem, settled(request, problem), resources, make), name, sparse=True)
+    search = Search(problem, settled(request, problem), resources, make)
+    if not planned.sample.size:
+        return direct.solve(search, name, sparse=True)
+    with resources.monitor.phase("sample"):
+        sample = Sample(_reservoir(problem, data, planned.sample.size, request.seed), search, planned.sample.memory)
+    with resources.monitor.phase("solve"):
+        best, details = sampled.best_run(search, sample)
+    return Outcome.of(problem, best, name, resources, **details)
+
+
+def _reservoir(problem: Any, data: Listed, size: int, seed: int) -> Reservoir:
+    from ..engines.sparse.sample import Reservoir, slice_squares
+
+    local = problem.local if data.share else problem
+    cells, threads = local.cells, local.threads
+    squares, rows = slice_squares(cells, threads), None
+    if data.share:
+        squares, rows = problem.everywhere(squares), problem.row_numbers()
+    reservoir = Reservoir(squares, 1.0, size, seed, problem.layout)
+
+    def offer(part: slice) -> None:
+        coords = cells.coords[part]
+        names = rows and np.stack([numbers[column] for numbers, column in zip(rows, coords.T)], axis=1)
+        reservoir.offer(coords, cells.values[part], names)
+
+    threads.map(offer, spans(len(cells), min(sampled.OFFERED, size)))
+    return reservoir

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ from . import policy_losses as policy
 from .loss_search import Fitter, Search
 from .outcome import Outcome
 from .request import Request
+from .solving import until_stopped
+
+Watch = Callable[[Solver], Solver]
 
 
 class Means(NamedTuple):
@@ -38,7 +42,15 @@ class Means(NamedTuple):
         return "multiplicative updates" if self.multiplicative else "L-BFGS"
 
 
-def fit(problem: CellProblem, census: Census, means: Means, request: Request, resources: Resources) -> Outcome:
+def fit(
+    problem: CellProblem,
+    census: Census,
+    means: Means,
+    request: Request,
+    resources: Resources,
+    watch: Watch = lambda solver: solver,
+) -> Outcome:
+    """``watch`` wraps each solver that runs on all the cells."""
     if not census.known:
         raise ValueError("every cell is missing or has weight zero, so there is nothing to fit")
     if not math.isfinite(census.norm2) or (census.nonzeros and not census.norm2):
@@ -50,7 +62,7 @@ def fit(problem: CellProblem, census: Census, means: Means, request: Request, re
         return dataclasses.replace(nothing, loss=loss)
     with resources.monitor.phase("prepare"):
         criterion = settings.with_weak_priors(Criterion.of(problem, census, loss, request.objective.free), request)
-        fitter, scout = _fitters(criterion, means, request, resources)
+        fitter, scout = _fitters(criterion, means, request, resources, watch)
     with resources.monitor.phase("solve"):
         try:
             criterion, run, scores = _best_run(fitter, scout)
@@ -71,7 +83,9 @@ class _Scout(NamedTuple):
     fitter: Fitter | None = None  #: a cheaper one than the fit's own
 
 
-def _fitters(criterion: Criterion, means: Means, request: Request, resources: Resources) -> tuple[Fitter, _Scout]:
+def _fitters(
+    criterion: Criterion, means: Means, request: Request, resources: Resources, watch: Watch
+) -> tuple[Fitter, _Scout]:
     problem, tol = criterion.problem, policy.tolerance(request, criterion, means.multiplicative)
     dtype = policy.precision(request, criterion.census, problem.shape)
     searches = means.searches and policy.may_search(request)
@@ -79,39 +93,34 @@ def _fitters(criterion: Criterion, means: Means, request: Request, resources: Re
         chosen = Settings(request.objective.keep_sign, means.blocks, dtype)
 
         def descend(criterion: Criterion, start: Factors) -> Solver:
-            return _until_stopped(quasi_newton(criterion, start, chosen, endless=request.tol == 0))
+            return watch(until_stopped(quasi_newton(criterion, start, chosen, endless=request.tol == 0)))
 
         steps = policy.descents_searched(problem, isinstance(problem, ListedCells), request.rank) if searches else 0
         return Fitter(criterion, descend, tol, request, resources, latest=[]), _Scout(steps)
 
-    from ..engines.cellwise.ratios import SortedCells, thinned
+    from ..engines.cellwise.ratios import Nonzeros, SortedCells, thinned
+    from ..engines.cellwise.stored import StoredCells
     from ..solvers.multiplicative import multiplicative
 
-    def fitter_of(own: Criterion, cells: SortedCells, errors: bool) -> Fitter:
-        return Fitter(own, lambda under, start: multiplicative(under, cells, start, errors), tol, request, resources)
+    assert isinstance(problem, ListedCells | StoredCells)
+    whole: Nonzeros = problem if isinstance(problem, StoredCells) else SortedCells(problem, criterion.free, dtype)
 
-    assert isinstance(problem, ListedCells)
-    cells = SortedCells(problem, criterion.free, dtype)
-    fitter = fitter_of(criterion, cells, errors=True)
-    if not searches:
+    def sweep(under: Criterion, start: Factors) -> Solver:
+        return watch(until_stopped(multiplicative(under, whole, start)))
+
+    fitter = Fitter(criterion, sweep, tol, request, resources, latest=[] if whole is problem else None)
+    count, cells = policy.sample_size(problem.shape, problem.entries), whole
+    if not searches or (whole is problem and not count):
         return fitter, _Scout(0)
-    if count := policy.sample_size(problem):
+    if count:
         unit = criterion.census.total / count
-        sample = thinned(problem, unit)
+        sample = problem.thinned(unit) if isinstance(problem, StoredCells) else thinned(problem, unit)
         # The whole's baseline serves the sample, whose values may lie outside the loss's domain.
         criterion = criterion.but(problem=sample, priors=(Pseudocounts(policy.SAMPLE_PRIOR * unit),))
         cells = SortedCells(sample, criterion.free, dtype)
     steps = policy.sweeps_searched(criterion.problem, request.rank, sampled=count > 0)
-    return fitter, _Scout(steps, fitter_of(criterion, cells, errors=False))
-
-
-def _until_stopped(solver: Solver) -> Solver:
-    """A scanner may end a pass early. Before the first step there is no model to hand back."""
-    yield next(solver)
-    try:
-        return (yield from solver)
-    except Stopped as stop:
-        return str(stop)
+    scout = Fitter(criterion, lambda under, start: multiplicative(under, cells, start, False), tol, request, resources)
+    return fitter, _Scout(steps, scout)
 
 
 def _searched(fitter: Fitter, scout: _Scout, number: int, start: Factors | None = None) -> Factors:

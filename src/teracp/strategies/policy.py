@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -153,6 +154,47 @@ def redraw_may_pay(error: float, rank: int) -> bool:
     return 1 - error**2 >= GAIN * rank * error**2
 
 
+# ---- Samples of sparse data
+
+LEAST_SAMPLE, SAMPLE_PER_COMPONENT = 1 << 16, 1 << 12  # nonzeros, for a tensor of this many:
+SAMPLED_NONZEROS = 1 << 22  # beyond that, the sample grows as the square root
+THINNING = 16  # times the sample that a tensor in memory must be. A smaller one is fitted whole in under a second
+STREAMED_THINNING = 4
+TINY_SAMPLE = 1 << 12  # is of no use
+#: Times its value that a sampled nonzero may count for, however small its chance was. Unbounded, the sample is
+#: unbiased, but components settle on single cells: the fits of tags3 and ICEWS14 fell a hundredfold.
+MOST_BOOST = 2.0
+SAMPLE_TOL, SAMPLE_ITERATIONS = 1e-4, 200
+SPARED_GAIN = 2e-3  # see ``sweep_is_spared``
+LEAST_SWEEPS, SWEEPS_AFTER_SAMPLE = 2, 8  # of the whole from a sample's model: at least, and usually
+SAMPLE_MEMORY = 0.25  # the most that a sample may take of the room for a fit in memory
+#: A sample is trusted if it holds this many times its share of the squared norm. Where nearly all the values are 1,
+#: it holds no more than its share, and on fb15k237 and ICEWS14 its model then reached only 0.85 of the best fit.
+CONCENTRATION = 4
+
+
+def sample_size(request: Request, nonzeros: int, streamed: bool) -> int:
+    """0 for no sample. It lacks some rows, and its scale is off, so only non-negativity can be asked of it."""
+    if request.method is not None and not streamed:
+        return 0
+    if not searches(request) or request.objective.prior or set(request.objective.restrictions) - {"nonneg"}:
+        return 0
+    least = max(LEAST_SAMPLE, SAMPLE_PER_COMPONENT * request.rank)
+    size = round(least * math.sqrt(max(nonzeros / SAMPLED_NONZEROS, 1)))
+    if streamed:
+        return min(size, nonzeros // STREAMED_THINNING)
+    return size if THINNING * size <= nonzeros else 0
+
+
+def sweep_is_spared(scores: list[float]) -> bool:
+    """Whether another sweep of large data would gain too little: by the last, a small share of the fit, and for a
+    close fit, of the error squared. ``scores`` are the roots of the objectives.
+    """
+    gains = [before - after for before, after in itertools.pairwise(scores[-3:])]
+    share = max(SPARED_GAIN * scores[-1] * (1 - scores[-1]), DEFAULT_TOL)
+    return gains[-1] <= gains[0] and gains[-1] < share * scores[-1]
+
+
 # ---- Solvers
 
 WARM_UP = 10  # sweeps of ALS before Gauss-Newton may take over
@@ -302,6 +344,7 @@ EXACT_PIECE = 1e-6  # the relative error at which it is promising whatever its c
 NOISE_GAIN = 0.01  # of what fitting the noise gains: less cannot be told from chance
 CRAWL = 2e-3  # share of the squared error below which slow progress is not worth a pass
 FALLING = 0.2  # of the gain before, below which gains are still falling fast
+CANCELLING_ERROR = 1e-2  # below this, a pass of its own measures the error of streamed nonzeros
 PASS_TOL = 1e-4  # where a sweep takes a pass for each mode
 
 

@@ -109,10 +109,10 @@ def may_search(request: Request) -> bool:
     return not request.has_start and request.tol != 0 and request.max_iter >= LEAST_SEARCHED and request.rank > 1
 
 
-def sample_size(problem: CellProblem) -> int:
+def sample_size(shape: Sequence[int], nonzeros: int) -> int:
     """The nonzeros of the sample on which to search, or 0 to search on them all."""
-    count = max(SAMPLE, SAMPLE_PER_ROW * sum(problem.shape))
-    return count if LEAST_THINNING * count <= problem.entries else 0
+    count = max(SAMPLE, SAMPLE_PER_ROW * sum(shape))
+    return count if LEAST_THINNING * count <= nonzeros else 0
 
 
 def sweeps_searched(problem: CellProblem, rank: int, sampled: bool) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core.algebra import Factors, gram, hadamard, least_loss_of, times
 from ..core.seams import Problem, Rows
+from ..engines.streamed.scanning import Stopped
 from ..machine.arrays import host
 from ..solvers.driver import Run
 from . import policy
@@ -43,7 +44,10 @@ def redraw_weakest(search: Search, best: Run, rescue: Rescue | None) -> Run:
         if search.problem.coverage is None and not policy.redraw_may_pay(best.step.error, search.request.rank):
             break
         tries = tries or _tries(search.problem, best.step.factors, rescue.tries)
-        run = search.launch(_redrawn(search, best.step.factors, tries.pop(0), number), spent).advance(rescue.sweeps)
+        try:
+            run = search.launch(_redrawn(search, best.step.factors, tries.pop(0), number), spent).advance(rescue.sweeps)
+        except Stopped:  # out of core, by Ctrl-C or for want of passes
+            break
         goal = (1 - policy.GAIN) * best.score
         while not run.stop_reason and policy.may_catch_up([math.sqrt(r.objective) for r in run.history], goal):
             run.advance(1)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from ..core.source import Source
 from ..engines.resources import Resources
 from ..machine.memory import NotEnoughMemory
-from . import any_loss, in_memory, listed, paracomp, streamed
-from .listed import Listed
 from .methods import ALS, GaussNewton, Paracomp, Streamed
 from .outcome import Outcome
 from .request import Request
+from .sparse_data import Listed, Stored
 
-Data = Source | Listed
+Data = Source | Listed | Stored
 
 
 class Plan(Protocol):
@@ -27,55 +27,78 @@ class Plan(Protocol):
 
 
 class Route(NamedTuple):
+    """Its module is imported only once it applies, so that a small dense fit starts sooner."""
+
     name: str
-    kind: type  #: of the data that it takes
-    applies: Callable[[Request, Resources], bool]
-    plan: Callable[[Any, Request, Resources], Plan]  #: raises NotEnoughMemory, and then the next route is tried
-    solve: Callable[[Any, Any, Request, Resources], Outcome]
+    applies: Callable[[Data, Request, Resources], bool]
+    module: str
+    suffix: str = ""  #: of the names of its ``plan`` and ``solve``, where a module has several routes
+
+    def _function(self, name: str) -> Callable[..., Any]:
+        return getattr(importlib.import_module(f"{__package__}.{self.module}"), name + self.suffix)
+
+    def plan(self, data: Data, request: Request, resources: Resources) -> Plan:
+        """Raises NotEnoughMemory, and then the next route is tried."""
+        return self._function("plan")(data, request, resources)
+
+    def solve(self, data: Data, planned: Plan, request: Request, resources: Resources) -> Outcome:
+        return self._function("solve")(data, planned, request, resources)
 
 
-def _iterates_in_memory(request: Request, _: Resources) -> bool:
+def _iterates_in_memory(request: Request) -> bool:
     return isinstance(request.method, ALS | GaussNewton | None) and not request.checkpoint
 
 
-def _alone_in_memory(request: Request, resources: Resources) -> bool:
-    return _iterates_in_memory(request, resources) and resources.layout.size == 1
+def _sparse_in_memory(data: Data, request: Request, _: Resources) -> bool:
+    return isinstance(data, Listed) and _iterates_in_memory(request)
 
 
-def _streams(request: Request, _: Resources) -> bool:
-    return isinstance(request.method, Streamed | None)
+def _sparse_streamed(data: Data, request: Request, _: Resources) -> bool:
+    return not isinstance(data, Source) and data.tensor is not None and isinstance(request.method, Streamed | None)
 
 
-def _is_paracomp(request: Request, _: Resources) -> bool:
-    return isinstance(request.method, Paracomp)
+def _dense_in_memory(data: Data, request: Request, resources: Resources) -> bool:
+    return isinstance(data, Source) and _iterates_in_memory(request) and resources.layout.size == 1
+
+
+def _dense_streamed(data: Data, request: Request, _: Resources) -> bool:
+    return isinstance(data, Source) and isinstance(request.method, Streamed | None)
+
+
+def _paracomp(data: Data, request: Request, _: Resources) -> bool:
+    return isinstance(data, Source) and isinstance(request.method, Paracomp)
 
 
 ROUTES = (
-    Route("sparse", Listed, _iterates_in_memory, listed.plan, listed.solve),
-    Route("in memory", Source, _alone_in_memory, in_memory.plan, in_memory.solve),
-    Route("streamed", Source, _streams, streamed.plan, streamed.solve),
-    Route("Paracomp", Source, _is_paracomp, paracomp.plan, paracomp.solve),
+    Route("sparse", _sparse_in_memory, "listed"),
+    Route("sparse, streamed", _sparse_streamed, "stored"),
+    Route("in memory", _dense_in_memory, "in_memory"),
+    Route("streamed", _dense_streamed, "streamed"),
+    Route("Paracomp", _paracomp, "paracomp"),
 )
 #: For the other losses, and for cell weights.
 LOSS_ROUTES = (
-    Route("sparse", Listed, _iterates_in_memory, any_loss.plan_listed, any_loss.solve_listed),
-    Route("in memory", Source, _alone_in_memory, any_loss.plan_dense, any_loss.solve_dense),
-    Route("streamed", Source, _streams, any_loss.plan_streamed, any_loss.solve_streamed),
+    Route("sparse", _sparse_in_memory, "any_loss", "_listed"),
+    Route("sparse, streamed", _sparse_streamed, "stored_loss"),
+    Route("in memory", _dense_in_memory, "any_loss", "_dense"),
+    Route("streamed", _dense_streamed, "any_loss", "_streamed"),
 )
 
 
 def applicable(data: Data, request: Request, resources: Resources) -> list[Route]:
     """The routes that can honour the request, the fastest first."""
     if not request.is_least_squares:
-        any_loss.refuse_what_cannot_be_served(request, resources)
+        from .any_loss import refuse_what_cannot_be_served
+
+        refuse_what_cannot_be_served(request, resources)
     if isinstance(request.method, GaussNewton | Paracomp):
         request.refuse(*request.objective.restrictions, *(["prior"] if request.objective.prior else []))
     table = ROUTES if request.is_least_squares else LOSS_ROUTES
-    routes = [route for route in table if isinstance(data, route.kind) and route.applies(request, resources)]
+    routes = [route for route in table if route.applies(data, request, resources)]
     if routes:
         return routes
-    if isinstance(request.method, Streamed | Paracomp):
-        raise TypeError(f"{type(request.method).__name__} is for dense data: a sparse tensor takes ALS or GaussNewton")
+    if isinstance(request.method, Paracomp):
+        raise TypeError("Paracomp is for dense data: a sparse tensor takes ALS, GaussNewton or Streamed")
     if request.checkpoint:
         raise ValueError("checkpoint is for Streamed and Paracomp: to go on from a saved model, pass it as init")
     raise ValueError("on several processes, dense data takes Streamed or Paracomp: leave `method` unset")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from ..core.algebra import Factors
 from ..core.seams import Problem
+from ..engines.streamed.scanning import Stopped
 from ..machine.arrays import host
 from ..objectives.objective import Objective
 from ..solvers.als import als
@@ -84,6 +85,15 @@ def fastest(problem: Problem, start: Start, request: Request) -> Solver:
     if plain and policy.newton_pays(len(problem.shape), request.rank, problem.entries):
         return newton(problem, start, request, policy.WARM_UP)
     return alternating(problem, start, request)
+
+
+def until_stopped(solver: Solver) -> Solver:
+    """A scanner may end a pass early. Before the first step there is no model to hand back."""
+    yield next(solver)
+    try:
+        return (yield from solver)
+    except Stopped as stop:
+        return str(stop)
 
 
 def named(request: Request) -> tuple[MakeSolver, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,30 @@ from .seam import SAMPLE, Answer, Census, Domain, Question, Sample, outside, wei
 
 CHUNK = 1 << 15  # cells whose temporaries stay in cache
 ROUND = 1 << 19  # cells whose slopes are held at once
+
+
+class Examined(NamedTuple):
+    sums: np.ndarray  #: the numbers of a Census, from ``known`` to ``nonzeros``
+    faults: list[tuple[list[int], float]]  #: the first cell outside the domain and its value, if there is one
+
+
+def census_of(
+    parts: Sequence[Examined],
+    samples: Sequence[Sample],
+    counts: list[np.ndarray] | None,
+    zeros: float,
+    everyone: Layout,
+    domain: Domain,
+    axes: Axes,
+) -> Census:
+    """From the parts of every process's cells."""
+    for faults in everyone.each([fault for part in parts for fault in part.faults][:1]):
+        if faults:
+            raise outside(domain, axes, *faults[0])
+    known, weight, total, norm2, nonzeros = everyone.sum(sum(part.sums for part in parts)).tolist()
+    pieces = [piece for theirs in everyone.each(samples) for piece in theirs]
+    sample = Sample(*map(np.concatenate, zip(*pieces)))
+    return Census(counts, known + zeros, weight + zeros, total, norm2, nonzeros, sample)
 
 
 class ListedCells:
@@ -47,6 +71,11 @@ class ListedCells:
         return np.where(self.weights[part] > 0, values, 1), self.weights[part]
 
     def census(self, domain: Domain, axes: Axes) -> Census:
+        counts = None if self.complete else [self._counts(mode) for mode in range(len(self.shape))]
+        sample = self.drawn(SAMPLE / max(self.entries, 1), np.random.default_rng(0))
+        return census_of([self.examined(domain)], [sample], counts, self.zeros, self.everyone, domain, axes)
+
+    def examined(self, domain: Domain) -> Examined:
         def examine(part: slice) -> tuple[list[Any], int]:
             values, weights = self._cells(part)
             known = None if weights is None else weights > 0
@@ -59,13 +88,7 @@ class ListedCells:
 
         found = self.threads.map(examine, spans(len(self.values), 4 * CHUNK))
         faults = [(self.coords[place].tolist(), float(self.values[place])) for _, place in found if place >= 0]
-        for fault in self.everyone.each(faults[:1]):
-            if fault:
-                raise outside(domain, axes, *fault[0])
-        sums = self.everyone.sum(sum((np.array(sums, float) for sums, _ in found), np.zeros(5)))
-        known, weight, total, norm2, nonzeros = sums.tolist()
-        counts = None if self.complete else [self._counts(mode) for mode in range(len(self.shape))]
-        return Census(counts, known + self.zeros, weight + self.zeros, total, norm2, nonzeros, self._sample())
+        return Examined(sum((np.array(sums, float) for sums, _ in found), np.zeros(5)), faults[:1])
 
     def _counts(self, mode: int) -> np.ndarray:
         counts = np.zeros(self.shape[mode], np.int64)
@@ -74,17 +97,16 @@ class ListedCells:
             counts += np.bincount(rows if self.weights is None else rows[self.weights[part] > 0], None, len(counts))
         return self.everyone.sum(counts)
 
-    def _sample(self) -> Sample:
-        """Of the listed cells alone."""
-        count, share = len(self.values), min(SAMPLE / max(self.entries, 1), 1)
+    def drawn(self, share: float, rng: np.random.Generator) -> Sample:
+        """Of this process's listed cells."""
+        count, share = len(self.values), min(share, 1)
         if share < 1 and count:
-            places = np.sort(np.random.default_rng(0).integers(count, size=math.ceil(share * count)))
+            places = np.sort(rng.integers(count, size=math.ceil(share * count)))
         else:
             places = np.arange(count)
         weights = np.ones(len(places)) if self.weights is None else self.weights[places]
         places, weights = places[weights > 0], weights[weights > 0]
-        own = self.coords[places], self.values[places].astype(np.float64), weights / share
-        return Sample(*map(np.concatenate, zip(*self.everyone.each(own))))
+        return Sample(self.coords[places], self.values[places].astype(np.float64), weights / share)
 
     def ask(self, question: Question, factors: Factors | None) -> Answer:
         rows = tuple(np.ascontiguousarray(factor, np.float64) for factor in factors or ())
@@ -94,11 +116,11 @@ class ListedCells:
             curvatures = {mode: np.zeros((self.shape[mode], question.pairs.shape[1])) for mode in question.modes}
         sums = np.zeros(question.sums)
         for part in spans(len(self.values), ROUND):
-            sums += self._round(part, question, rows, gradients, curvatures)
+            sums += self.add(part, question, rows, gradients, curvatures)
         gradients, curvatures = ({m: self.everyone.sum(a) for m, a in own.items()} for own in (gradients, curvatures))
         return Answer(self.everyone.sum(sums), gradients, curvatures)
 
-    def _round(
+    def add(
         self,
         cells: slice,
         question: Question,
@@ -106,7 +128,10 @@ class ListedCells:
         gradients: dict[int, np.ndarray],
         curvatures: dict[int, np.ndarray],
     ) -> np.ndarray:
-        """Threads share out the cells to visit them, and then the modes, so that no two write to one row."""
+        """Add some cells to an answer, and return their sums.
+
+        Threads share out the cells to visit them, and then the modes, so that no two write to one row.
+        """
         coords = self.coords[cells]
         if rows:  # a census alone needs no compiler
             from . import kernels

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ...core.algebra import Factors
 from ...core.sorting import index_dtype
 from ...machine.memory import aligned_zeros
-from ...machine.threads import SERIAL, shares, spans
+from ...machine.threads import SERIAL, Threads, shares, spans
+from ..runs.rows import ArenaRows
 from ..sparse.cells import RowFormat
 from . import ratio_kernels as kernels
 from .listed import ListedCells
@@ -21,6 +22,24 @@ LEAST_SHARED = 1 << 16  # nonzeros, below which waking a thread costs more than 
 CACHED_BYTES = 1 << 20  # rows that take less need no prefetching
 STEP_BYTES = 1 << 20  # of the rows that a task updates
 TINY = {4: 1e-30, 8: 1e-290}  # by the bytes of a number: added to a rate, so that none is zero
+
+
+#: Some sums over nonzeros, from their values and the model's entries there.
+Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Nonzeros(Protocol):
+    """What multiplicative updates need of the data."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    threads: Threads
+
+    def pulls(
+        self, rows: ArenaRows, mode: int, pull: Callable[..., Any], out: np.ndarray, measure: Measure | None
+    ) -> Any:
+        """Set ``out`` to the MTTKRP of ``pull(value, entry)``, and return the total of ``measure``."""
+        ...
 
 
 class _Sorted(NamedTuple):
@@ -64,11 +83,36 @@ class SortedCells:
         lasts = [*(first + 1 for first in firsts[1:]), self.shape[mode]]
         return _Sorted(starts, index, values, [(*rows, p.start, p.stop) for *rows, p in zip(firsts, lasts, pieces)])
 
+    def pulls(
+        self, rows: ArenaRows, mode: int, pull: Callable[..., Any], out: np.ndarray, measure: Measure | None
+    ) -> Any:
+        starts, index, values, parts = self.by_mode[mode]
+        row, gathers, tiny = rows.format, len(self.shape) - 1, self.dtype.type(TINY[self.dtype.itemsize])
+        cached = (sum(self.shape) - len(out)) * row.size <= CACHED_BYTES
+        kernel = kernels.gather_pulls(pull, row.width, row.tiles > 1, gathers, 0 if cached else row.ahead(gathers))
+        bases, own = rows.others(mode), rows.bases[mode]
+
+        def run(part: tuple[int, ...]) -> tuple[np.ndarray, Any]:
+            head, count = np.empty((1, row.stride), self.dtype), part[3] - part[2]
+            entries = np.empty(count if measure else 0, self.dtype)
+            kernel(*part, starts, index, values, bases, own, rows.arena, tiny, head, out, entries)
+            with np.errstate(all="ignore"):  # the sums tell of overflow
+                return head[0], measure(values[part[2] : part[3]], entries) if measure else 0
+
+        out[0], total = 0, 0
+        for part, (head, measured) in zip(parts, self.threads.map(run, parts)):
+            out[part[0]] += head
+            total = total + measured
+        everyone = self.cells.everyone
+        if everyone.size > 1:
+            out[...] = everyone.sum(out)
+        return everyone.sum(total) if measure else None
+
 
 class RatioEngine:
     """A point, and the one before it. Each factor has two places in the arena, which take turns."""
 
-    def __init__(self, cells: SortedCells, pull: Callable[..., Any], factors: Factors) -> None:
+    def __init__(self, cells: Nonzeros, pull: Callable[..., Any], factors: Factors) -> None:
         self._cells, self._pull, self._rank = cells, pull, factors[0].shape[1]
         self._format = RowFormat.of(self._rank, cells.dtype)
         self._number = cells.dtype.type
@@ -92,32 +136,10 @@ class RatioEngine:
     def factors(self) -> Factors:
         return [self._rows(mode, self._bases)[:, : self._rank] for mode in range(len(self._bases))]
 
-    def gather(self, mode: int, measure: Callable[[np.ndarray, np.ndarray], Any] | None = None) -> Any:
-        """Find the pulls on a mode's rows. Returns the total of ``measure(values, entries)`` over the nonzeros."""
-        cells, row = self._cells, self._format
-        starts, index, values, parts = cells.by_mode[mode]
-        gathers, out = len(cells.shape) - 1, self._pulls[: cells.shape[mode]]
-        cached = (sum(cells.shape) - len(out)) * row.size <= CACHED_BYTES
-        kernel = kernels.gather_pulls(
-            self._pull, row.width, row.tiles > 1, gathers, 0 if cached else row.ahead(gathers)
-        )
-        bases, own = tuple(self._bases[:mode] + self._bases[mode + 1 :]), self._bases[mode]
-
-        def run(part: tuple[int, ...]) -> tuple[np.ndarray, Any]:
-            head, count = np.empty((1, row.stride), cells.dtype), part[3] - part[2]
-            entries = np.empty(count if measure else 0, cells.dtype)
-            kernel(*part, starts, index, values, bases, own, self._arena, self._tiny, head, out, entries)
-            with np.errstate(all="ignore"):  # the sums tell of overflow
-                return head[0], measure(values[part[2] : part[3]], entries) if measure else 0
-
-        out[0], total = 0, 0
-        for part, (head, measured) in zip(parts, cells.threads.map(run, parts)):
-            out[part[0]] += head
-            total = total + measured
-        everyone = cells.cells.everyone
-        if everyone.size > 1:
-            out[...] = everyone.sum(out)
-        return everyone.sum(total) if measure else None
+    def gather(self, mode: int, measure: Measure | None = None) -> Any:
+        """Find the pulls on a mode's rows. Returns the total of ``measure`` over the nonzeros."""
+        rows = ArenaRows(self._arena, self._bases, self._format)
+        return self._cells.pulls(rows, mode, self._pull, self._pulls[: self._cells.shape[mode]], measure)
 
     def step(self, mode: int, gains: np.ndarray, prior: float, momentum: float) -> None:
         """After ``gather``: move a mode to ``(factor * pulls + prior) * gains``, and on by ``momentum``."""

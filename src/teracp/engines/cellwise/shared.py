@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...core.sorting import index_dtype
+from ..distributed.problem import whole_rows
 from ..distributed.scatter import Share
 
 
@@ -12,6 +13,5 @@ def whole_numbers(share: Share) -> np.ndarray:
     """The share's coordinates in the numbers of the whole tensor's rows."""
     coords = np.empty(share.cells.coords.shape, index_dtype(max(share.axes.kept)))
     for mode, exchange in enumerate(share.exchanges):
-        borrowed = share.layout.exchange(exchange.owned[exchange.lent_rows], exchange.lent, exchange.borrowed)
-        coords[:, mode] = np.concatenate([exchange.owned, borrowed])[share.cells.coords[:, mode]]
+        coords[:, mode] = whole_rows(share.layout, exchange)[share.cells.coords[:, mode]]
     return coords

@@ -26,6 +26,12 @@ def fold(layout: MPILayout, exchange: Exchange, partial: np.ndarray) -> np.ndarr
     return partial[: len(exchange.owned)]
 
 
+def whole_rows(layout: MPILayout, exchange: Exchange) -> np.ndarray:
+    """The whole tensor's numbers for a process's rows. It has its own first, and then those that it borrows."""
+    borrowed = layout.exchange(exchange.owned[exchange.lent_rows], exchange.lent, exchange.borrowed)
+    return np.concatenate([exchange.owned, borrowed])
+
+
 class DistributedProblem(Problem):
     """Solvers see the rows that this process owns."""
 
@@ -56,6 +62,17 @@ class DistributedProblem(Problem):
 
     def slice_squares(self, mode: int) -> np.ndarray:
         return fold(self.layout, self.exchanges[mode], self.local.slice_squares(mode))
+
+    def everywhere(self, partials: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """From each process's part of a sum for each of its rows, owned or borrowed: the whole sums, in place."""
+        for exchange, partial in zip(self.exchanges, partials):
+            fold(self.layout, exchange, partial)
+            self.expand(exchange, partial)
+        return list(partials)
+
+    def row_numbers(self) -> list[np.ndarray]:
+        """In the whole tensor, of this process's rows."""
+        return [whole_rows(self.layout, exchange) for exchange in self.exchanges]
 
     def with_room(self, factors: Sequence[np.ndarray]) -> Factors:
         return [

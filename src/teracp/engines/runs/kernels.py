@@ -16,8 +16,8 @@ from numba import uint64 as unsigned
 
 from ...machine.lanes import lane_sum
 from ...machine.simd import kernel, load, prefetch, splat, store
+from .plan import LANES
 
-LANES = 8  # of float64, in a cache line
 MOMENTS_AHEAD = 4  # entries to prefetch, where each adds to many lines
 
 

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from ...core.mapped import FAULT_AROUND
 from ...machine import memory
+from ..sparse.cells import RowFormat
 from .reader import Runs
 
 RUN, LEAST_RUN = 1 << 18, 1 << 12  # nonzeros. The longer takes a millisecond, which dwarfs the interpreter's time
 LEAST_RUNS = 8  # for each thread in a pass, so that they finish together
+LANES = 8  # of float64, in a cache line
 SLACK = 2_000_000  # BLAS's buffers, thread stacks and the like
 MOST_WINDOWS = 64  # into which a mode's rows are cut. Each takes a pass
 
@@ -33,6 +35,11 @@ class Needs(NamedTuple):
     thread: int = 0  #: and its others
     copies: int = 0  #: of a pass's sums, beside each thread's own
     windows: bool = False  #: whether a pass may gather only some of a mode's rows
+
+
+def moments_length(rank: int, row: RowFormat) -> int:
+    """Of a row's sums, where cells are missing."""
+    return 2 * row.stride + rank * -(-rank // LANES) * LANES
 
 
 def plan(runs: Runs, entries: int, needs: Needs, budget: int, threads: int) -> RunPlan:

@@ -17,23 +17,21 @@ from ..sparse.moments import MomentsEngine
 from ..sparse.sample import Reservoir, add_slice_sums
 from ..streamed.checkpoint import Sums
 from . import kernels
+from .plan import moments_length
 from .rows import ArenaRows
 from .scanner import FLOAT64, Run, RunScanner
-
-
-def moments_length(rank: int, row: RowFormat) -> int:
-    """Of a row's sums, where cells are missing."""
-    return 2 * row.stride + rank * -(-rank // kernels.LANES) * kernels.LANES
 
 
 class RunsProblem(Problem):
     """Making one takes a pass. Every process has every row."""
 
+    residual_by_identity = True
+
     def __init__(self, scanner: RunScanner) -> None:
         self.scanner, everyone, tensor = scanner, scanner.resources.layout, scanner.runs.tensor
         self.shape, self.dtype, self.entries = scanner.runs.shape, FLOAT64, scanner.entries
         self.order, self.layout = range(len(self.shape)), everyone.replicated()
-        self.name = str(scanner.plan) + (f", on {everyone.size} processes" if everyone.size > 1 else "")
+        self.name = scanner.name
         scale, gaps = safe_scale(everyone.max(tensor.norm()), FLOAT64), tensor.absent == "missing"
 
         def tally(run: Run, sums: Sums) -> None:
@@ -44,7 +42,9 @@ class RunsProblem(Problem):
         sums = scanner.scan("survey", tally, {"slices": (sum(self.shape), 1), "totals": (1, 2)}, [])
         self._slices = np.split(sums["slices"][:, 0], np.cumsum(self.shape[:-1]))
         total, norm2 = sums["totals"][0].tolist()
-        coverage = Coverage([counts.astype(np.int64) for counts in self._slices], total / self.entries) if gaps else None
+        coverage = (
+            Coverage([counts.astype(np.int64) for counts in self._slices], total / self.entries) if gaps else None
+        )
         self.survey = Survey(norm2, scale, coverage)
 
     def slice_squares(self, mode: int) -> np.ndarray | None:
@@ -83,7 +83,7 @@ class RunsProblem(Problem):
 
 class _Rows:
     def __init__(self, problem: RunsProblem, factors: Factors, row: RowFormat) -> None:
-        arena = Arena(factors, row, {})
+        arena = Arena(factors, row, {}, problem.scanner.resources.threads)
         self.factors, self._scanner, self._unit = arena.factors, problem.scanner, 1 / problem.scale
         self.rows = ArenaRows(arena.rows, [arena.base[mode,] for mode in range(len(factors))], row)
         self._last: dict[int, np.ndarray] = {}  # a mode's sums hold until another mode changes
@@ -99,15 +99,14 @@ class _Rows:
 class _Products(_Rows):
     def equations(self, mode: int, consume: Consumer[Result]) -> list[Result]:
         (length, rank), row = self.factors[mode].shape, self.rows.format
+
+        def add(run: Run, sums: Sums) -> None:
+            self.rows.scatter(run.coords, run.values, self._unit, mode, sums["rhs"])
+
         if mode not in self._last:
-            self._last = {}
-
-            def add(run: Run, sums: Sums) -> None:
-                self.rows.scatter(run.coords, run.values, self._unit, mode, sums["rhs"])
-
-            self._last[mode] = self._scanner.scan(f"mode {mode}", add, {"rhs": (length, row.stride)}, self._others(mode))[
-                "rhs"
-            ]
+            self._last = {}  # frees the old sums before the new are made
+            shapes = {"rhs": (length, row.stride)}
+            self._last[mode] = self._scanner.scan(f"mode {mode}", add, shapes, self._others(mode))["rhs"]
         rhs, blocks = self._last[mode], spans(length, max(CACHE_BYTES // row.size, 1024))
         return self._scanner.resources.threads.map(lambda rows: consume(rows, rhs[rows, :rank], None), blocks)
 
@@ -145,7 +144,9 @@ class _Moments(_Rows):
         kernel = kernels.scatter_moments(row.width, row.tiles > 1, len(self.factors))
 
         def add(run: Run, sums: Sums) -> None:
-            kernel(run.coords, run.values, self._unit, mode, bases, self.rows.arena, sums["rows"], window.start, self._rank)
+            kernel(
+                run.coords, run.values, self._unit, mode, bases, self.rows.arena, sums["rows"], window.start, self._rank
+            )
 
         name, shapes = f"mode {mode}, from row {window.start}", {"rows": (window.stop - window.start, self._length)}
         return self._scanner.scan(name, add, shapes, self._others(mode), window if mode == 0 else None)["rows"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -95,4 +96,4 @@ def are_apart(tensor: SparseTensor, layout: Layout) -> bool:
     """Whether the processes hold separate stretches of the sorted cells, as their shares of one .tcs file do."""
     ends = [tensor.run(place, place + 1)[0][0].tolist() for place in (0, tensor.nnz - 1)] if tensor.nnz else None
     stretches = sorted(filter(None, layout.each(ends)))
-    return all(before[1] < after[0] for before, after in zip(stretches, stretches[1:]))
+    return all(before[1] < after[0] for before, after in itertools.pairwise(stretches))

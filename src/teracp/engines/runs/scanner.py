@@ -60,11 +60,20 @@ class RunScanner(Scanning[_Pass]):
             self._resume(checkpoint)
         self._parts = shares(runs.tensor.nnz, max(-(-max(counts) // self.plan.run), 1))
 
+    @property
+    def name(self) -> str:
+        size = self.resources.layout.size
+        return str(self.plan) + (f", on {size} processes" if size > 1 else "")
+
     def _resume(self, checkpoint: Checkpoint) -> None:
         """A tensor's checksum is of every nonzero, so passes need not check what they read."""
         tensor, layout = self.runs.tensor, self.resources.layout
-        data = {"shape": tensor.shape, "absent": tensor.absent, "number of processes": layout.size}
-        data["contents"] = layout.each(tensor.checksum)
+        data = {
+            "shape": tensor.shape,
+            "absent": tensor.absent,
+            "number of processes": layout.size,
+            "contents": layout.each(tensor.checksum),
+        }
         self._journal = Journal(checkpoint.path, data | checkpoint.settings, self.plan, layout)
         self.plan = RunPlan(*self._journal.plan)
         require_planned_memory(checkpoint.path, self.plan.memory, self.resources.memory)

@@ -17,6 +17,8 @@ from numba import uint64 as unsigned
 
 from ...core.seams import Layout
 from ...machine.simd import kernel
+from ...machine.threads import Threads, shares
+from .cells import Cells
 
 HASH_BITS = 40
 SPARE = 1.5  # times the sample's size that candidates may come to, before the lowest are dropped
@@ -136,3 +138,15 @@ class Reservoir:
         above = self._everyone.sum(len(priorities) - np.searchsorted(priorities, marks, "right"))
         self._threshold = max(self._everyone.max(self._threshold), marks[above > self._size].max(initial=0))
         self._drop_lowest()
+
+
+def slice_squares(cells: Cells, threads: Threads) -> list[np.ndarray]:
+    """Of every mode, in one reading."""
+
+    def of_share(part: slice) -> np.ndarray:
+        sums = np.zeros(sum(cells.shape))
+        add_slice_sums(cells.coords[part], cells.values[part], cells.shape, 1.0, 2, sums)
+        return sums
+
+    ways = int(np.clip(len(cells) // sum(cells.shape), 1, threads.count))
+    return np.split(sum(threads.map(of_share, shares(len(cells), ways))), np.cumsum(cells.shape[:-1]))

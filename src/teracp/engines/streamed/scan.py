@@ -108,7 +108,9 @@ class Scanner(Scanning[_Pass]):
         grid = self._grid()
         stretches = spans(grid.count, ledger.stretch)
         tasks = [stretches[number] for number in sorted(ledger.unseen)]
-        this = _Pass("checking the checkpoint", grid.count, grid.entries, {}, None, grid, 1.0, self.plan.readers, ledger)
+        this = _Pass(
+            "checking the checkpoint", grid.count, grid.entries, {}, None, grid, 1.0, self.plan.readers, ledger
+        )
         try:
             self._run_tasks(this, tasks)
         except Stopped:
