@@ -29,6 +29,11 @@ from ..strategies.methods import ALS
 from . import options
 from .options import FILE, OUTPUT, check_outputs, integers
 
+sorting_memory = click.option(
+    "--memory", metavar="SIZE", help="Such as 2GB. Entries that do not fit are sorted on disk."
+)
+shows_progress = click.option("--progress/--no-progress", default=None, help="[default: on a terminal]")
+
 
 @click.command()
 @click.argument("file", type=FILE)
@@ -70,8 +75,8 @@ def info(
 @click.argument("file", type=FILE)
 @click.argument("target", type=OUTPUT, required=False)
 @click.option("-o", "--output", type=OUTPUT, help="The same as TARGET.")
-@click.option("--memory", metavar="SIZE", help="Such as 2GB. Entries that do not fit are sorted on disk.")
-@click.option("--progress/--no-progress", default=None, help="[default: on a terminal]")
+@sorting_memory
+@shows_progress
 @options.reading
 def convert(
     file: Path,
@@ -99,23 +104,67 @@ def _one_target(target: Path | None, output: Path | None) -> Path:
 @click.command()
 @click.argument("target", type=OUTPUT, required=False)
 @click.option("-o", "--output", type=OUTPUT, help="The same as TARGET.")
-@click.option("--shape", type=integers, metavar="I,J,K", required=True)
-@click.option("-r", "--rank", type=int, required=True)
-@click.option("--noise", type=float, default=0.0, help="The standard deviation of each entry's noise.")
-@click.option("--collinearity", type=float, help="The cosine between a factor's columns.")
-@click.option("--dtype", type=click.Choice(["float32", "float64"]), default="float64", show_default=True)
+@click.option("--shape", type=integers, metavar="I,J,K")
 @click.option("--seed", type=int, default=0, show_default=True)
-@click.option("--truth", type=OUTPUT, help="Save the planted model here.")
-def generate(target: Path | None, output: Path | None, truth: Path | None, **settings: Any) -> None:
-    """Write a dense tensor with known factors, block by block (.npy, .zarr, .h5 and others)."""
-    path = _one_target(target, output)
+@click.option("-r", "--rank", type=int, help="Of a dense tensor.")
+@options.bundle(
+    "dense",
+    ("--noise", {"type": float, "help": "The standard deviation of each entry's noise. [default: 0]"}),
+    ("--collinearity", {"type": float, "help": "The cosine between a factor's columns."}),
+    ("--dtype", {"type": click.Choice(["float32", "float64"]), "help": "[default: float64]"}),
+    ("--truth", {"type": OUTPUT, "help": "Save the planted model here."}),
+)
+@options.bundle(
+    "sparse",
+    ("--workload", {"type": click.Choice(list(gallery.WORKLOADS)), "help": "A sparse tensor of the benchmarks."}),
+    ("--entries", {"type": int, "help": "The events that a sparse tensor counts."}),
+    ("--skew", {"type": float, "help": "Zipf's exponent for their indices. [default: 0.9]"}),
+    ("--communities", {"type": int, "help": "The hidden groups that they fall in. [default: 8]"}),
+)
+@sorting_memory
+@shows_progress
+def generate(
+    target: Path | None,
+    output: Path | None,
+    shape: tuple[int, ...] | None,
+    seed: int,
+    rank: int | None,
+    dense: dict[str, Any],
+    sparse: dict[str, Any],
+    **limits: Any,
+) -> None:
+    """Write a tensor of any size.
+
+    With --shape and --rank it is dense, with known factors (.npy, .zarr, .h5 and others). With --shape
+    and --entries, or with --workload, it is sparse counts of random events (.tcs, .tns and others).
+    """
+    path, truth = _one_target(target, output), dense.pop("truth", None)
     check_outputs([], [path, truth])
+    if sparse and (rank is not None or dense or truth):
+        raise click.UsageError(f"--{next(iter(sparse))} is for a sparse tensor, which has no planted factors")
+    if sparse:
+        save(_events(shape, seed, **sparse), path, **limits)
+        return
+    if shape is None or rank is None:
+        raise click.UsageError("give --shape with --rank or --entries, or else --workload")
     if truth:
         check_model_path(truth)
-    tensor = gallery.planted(**settings)
-    save(tensor, path)
+    tensor = gallery.planted(shape, rank, seed=seed, **dense)
+    save(tensor, path, **limits)
     if truth:
         tensor.model().save(truth)
+
+
+def _events(
+    shape: tuple[int, ...] | None, seed: int, workload: str | None = None, entries: int | None = None, **law: Any
+) -> gallery.Events:
+    if workload and not (shape or law):
+        return gallery.workload(workload, entries=entries, seed=seed)
+    if workload:
+        raise click.UsageError("a workload has its own shape, skew and communities")
+    if shape is None or entries is None:
+        raise click.UsageError("a sparse tensor needs --shape and --entries, or else --workload")
+    return gallery.Events(shape, entries, seed=seed, **law)
 
 
 @click.command()

@@ -48,7 +48,10 @@ def write_chunks(
     """
     path = Path(path)
     with replacing(path) as file, _Job(axes, absent, path.resolve().parent, memory, progress, expected) as job:
-        binary.write_pieces(file, job.pieces(chunks, presorted), job.axes, absent, job.folder)
+        pieces = job.pieces(chunks, presorted)
+        if not job.sorter.spilled:
+            job.sorter.require_room()
+        binary.write_pieces(file, pieces, job.axes, absent, job.folder)
 
 
 def tensor_of_chunks(

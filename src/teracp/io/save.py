@@ -61,7 +61,8 @@ def save(
         data.axes = axes
     if isinstance(data, SparseTensor) and module in DENSE_ONLY:
         data = data.to_dense()
-    function_in(module, writer)(data, path, **({"progress": progress} if module == "tns" else {}))
+    limits = {"memory": memory, "progress": progress} if module == "tns" else {}
+    function_in(module, writer)(data, path, **limits)
 
 
 def writer_of(path: Path) -> tuple[str, str]:

@@ -28,6 +28,7 @@ from .spool import Spool, narrowed
 COMPILER_BYTES = 250_000_000  # what Numba holds once it has compiled the sort
 LEAST_ENTRIES = 64  # a buffer with fewer is all overhead
 MOST_RUNS = 64  # merged at once. Each is an open file, of which a process may be allowed only 256
+SPARE_RUNS = 2  # with room on the disk for fewer more, the runs are merged to be rid of their repeats
 GOOD_BLOCK = 1 << 10  # entries from which a block takes longer to sort than to fetch
 MOST_BATCH = 1 << 22  # entries. A larger batch sorts no faster
 SLICE_INDICES = 1 << 19  # of a chunk, checked and copied while they are in cache
@@ -81,6 +82,7 @@ class Sorter:
         self._coords: np.ndarray = np.empty((0, 0), np.int32)
         self._values = np.empty(0)
         self._filled = 0
+        self._whole = 0  # the entries of a result that needed no runs
         self._runs: list[Run] = []
         self._spools: list[Spool] = []
         if shape is not None:
@@ -105,7 +107,7 @@ class Sorter:
     @property
     def held(self) -> int:
         """The entries in hand, of which some may yet be summed."""
-        return self._filled + sum(run.entries for run in self._runs)
+        return self._filled + self._whole + sum(run.entries for run in self._runs)
 
     def add(self, coords: Any, values: Any) -> None:
         for cells, numbers in self._checked(coords, values):
@@ -172,19 +174,20 @@ class Sorter:
         most = self._sizes.runs
         while len(self._runs) >= most and self._runs[-most].merges == self._runs[-1].merges:
             self._merge_last(most)
-        self._check_room()
+        self.require_room()
 
     def _file_bytes(self, entries: int) -> int:
         index = index_dtype(max(self._shape or self.needed))
         return entries * (len(self.needed) * np.dtype(index).itemsize + self.dtype.itemsize)
 
-    def _check_room(self) -> None:
+    def require_room(self) -> None:
         """Stop as soon as the result cannot fit. Runs may repeat each other's cells, so only one run is proof."""
 
         def spooled() -> int:
             return sum(run.spool.bytes for run in self._runs)
 
-        if self._file_bytes(self.held) > disk.free(self._folder) + spooled():
+        growth = max(self._file_bytes(self.held) - spooled(), 0)
+        if growth + SPARE_RUNS * self._file_bytes(self._sizes.buffer) > disk.free(self._folder):
             self._merge_down_to(1)
             disk.require(self._file_bytes(self.held), self._folder, spooled())
 
@@ -211,7 +214,7 @@ class Sorter:
 
     def _merged(self, blocks: Iterable[Sequence[np.ndarray]]) -> Iterator[Entries]:
         """``blocks`` are each sorted, and come in the order of their first cells."""
-        batch: list[Sequence[np.ndarray]] = []
+        batch: list[Sequence[np.ndarray]] = [(self._coords[:0], self._values[:0])]
         fresh = 0
         for block in blocks:
             if fresh >= self._sizes.batch:
@@ -221,8 +224,7 @@ class Sorter:
                 yield coords[:final], values[:final]
             batch.append(block)
             fresh += len(block[1])
-        if batch:
-            yield self._summed(*_joined(batch, self._index))
+        yield self._summed(*_joined(batch, self._index))
 
     def pieces(self, order: int) -> Iterator[Entries]:
         """All that was added, as cells of ``order`` indices. It is one piece unless it has ``spilled``."""
@@ -230,6 +232,7 @@ class Sorter:
             self._begin(order)
         if not self._runs:
             whole = self._emptied()
+            self._whole = len(whole[1])
             self._drop_buffer()
             return self._rounded([whole])
         if self._filled:

@@ -14,6 +14,7 @@ from typing import IO, Any, Literal, NamedTuple
 import numpy as np
 
 from ..core import checks
+from ..core.algebra import peak
 from ..core.axes import Axes
 from ..core.entries import Absent, Entries
 from ..core.seams import Layout
@@ -33,6 +34,8 @@ from .sorter import COMPILER_BYTES
 SAMPLED_BYTES = 1 << 21  # of text, from which a file's entries are estimated: more than a block of bzip2
 RUN_INDICES = 1 << 18  # of a tensor, fetched at once to be written
 COMPILED_INDICES = 500_000  # after this many, the file is large enough to load a kernel for
+COMPILED_SPELLING = 3_000_000  # indices that Python writes in the time that loading a kernel takes
+WHOLE_BELOW = 1e16  # from here on, a float is spelled with an exponent
 MISSING_NOTE = "absent: missing"  # the comment which says that unlisted cells are unknown
 
 
@@ -247,11 +250,23 @@ def read_sparse(
     return tensor
 
 
-def write_numbers(file: IO[bytes], *columns: np.ndarray) -> None:
+def _spelled(*columns: np.ndarray) -> bytes:
     """Lines of numbers, each as short as it can be while it reads back exactly."""
+    rows = zip(*(map(repr, column.tolist()) for column in columns))
+    return ("\n".join(map(" ".join, rows)) + "\n").replace(".0\n", "\n").encode()
+
+
+def write_numbers(file: IO[bytes], *columns: np.ndarray) -> None:
     for part in spans(len(columns[0]), STEP // len(columns)):
-        rows = zip(*(map(repr, column[part].tolist()) for column in columns))
-        file.write(("\n".join(map(" ".join, rows)) + "\n").replace(".0\n", "\n").encode())
+        file.write(_spelled(*(column[part] for column in columns)))
+
+
+def _compiled_lines(indices: np.ndarray, values: np.ndarray) -> memoryview:
+    from .plain_lines import lines
+
+    if peak(values) < WHOLE_BELOW and np.array_equal(values, np.rint(values)):
+        return lines(np.column_stack([indices, values.astype(np.int64)]))
+    return lines(indices, _spelled(values))
 
 
 def header_lines(kind: str, shape: Sequence[int], *counts: int) -> bytes:
@@ -270,13 +285,17 @@ def _shows_shape(tensor: SparseTensor) -> bool:
     return has_value and tuple(index + 1 for index in last) == tensor.shape
 
 
-def _write_entries(file: IO[bytes], tensor: SparseTensor, progress: bool | None) -> None:
+def _write_entries(file: IO[bytes], tensor: SparseTensor, memory: str | float | None, progress: bool | None) -> None:
+    compiled = tensor.nnz * tensor.ndim > COMPILED_SPELLING and budget(memory) > COMPILER_BYTES
     with contextlib.closing(Progress(progress)) as display:
         for coords, values in shown(_runs(tensor), display, "writing", tensor.nnz):
-            write_numbers(file, *(coords.T + 1), values)
+            if compiled:
+                file.write(_compiled_lines(coords + 1, values))
+            else:
+                write_numbers(file, *(coords.T + 1), values)
 
 
-def write(data: Any, path: Path, progress: bool | None = None) -> None:
+def write(data: Any, path: Path, memory: str | float | None = None, progress: bool | None = None) -> None:
     """1-based. A comment gives the shape where the indices do not, and another says if cells are unknown."""
     tensor = sparse_of(data)
     with writing(path) as file:
@@ -284,17 +303,17 @@ def write(data: Any, path: Path, progress: bool | None = None) -> None:
             file.write(f"# {MISSING_NOTE}\n".encode())
         if not _shows_shape(tensor):
             file.write(f"# shape: {' '.join(map(str, tensor.shape))}\n".encode())
-        _write_entries(file, tensor, progress)
+        _write_entries(file, tensor, memory, progress)
 
 
-def write_with_header(data: Any, path: Path, progress: bool | None = None) -> None:
+def write_with_header(data: Any, path: Path, memory: str | float | None = None, progress: bool | None = None) -> None:
     """Tensor Toolbox's ``sptensor`` or ``tensor``."""
     with writing(path) as file:
         if isinstance(data, SparseTensor):
             # Other programs expect the keyword on the first line, so the comment follows it there.
             keyword = f"sptensor # {MISSING_NOTE}" if data.absent == "missing" else "sptensor"
             file.write(header_lines(keyword, data.shape, data.nnz))
-            _write_entries(file, data, progress)
+            _write_entries(file, data, memory, progress)
         else:
             file.write(header_lines("tensor", data.shape))
             write_numbers(file, Source(data).whole().ravel(order="F"))
