@@ -84,12 +84,17 @@ ROUTES = {
     "Gauss-Newton": Case("ROUTES", "in memory", "", {"method": GaussNewton()}, CONSTRAINED),
     "sparse": Case("ROUTES", "sparse", "sparse counts", {}),
     "sparse, missing": Case("ROUTES", "sparse", "sparse thin", {}),
+    "sparse, streamed": Case("ROUTES", "sparse, streamed", "sparse counts", {"method": Streamed()}, "hosvd"),
+    "sparse, missing, streamed": Case("ROUTES", "sparse, streamed", "sparse thin", {"method": Streamed()}, "hosvd"),
     "streamed": Case("ROUTES", "streamed", "lazy", {"method": Streamed()}),
     "streamed, thin": Case("ROUTES", "streamed", "thin", {"method": Streamed()}),
     "Paracomp": Case(
         "ROUTES", "Paracomp", "exact", {"method": Paracomp(12, 4)}, f"{CONSTRAINED} one_step tol starts hosvd model"
     ),
     "Poisson, sparse": Case("LOSS_ROUTES", "sparse", "sparse counts", {"loss": "poisson"}, NOT_FOR_LOSSES),
+    "Poisson, sparse, streamed": Case(
+        "LOSS_ROUTES", "sparse, streamed", "sparse counts", {"loss": "poisson", "method": Streamed()}, NOT_FOR_LOSSES
+    ),
     "Huber, dense": Case("LOSS_ROUTES", "in memory", "gaps", {"loss": "huber"}, NOT_FOR_LOSSES),
     "Poisson, streamed": Case("LOSS_ROUTES", "streamed", "lazy counts", {"loss": "poisson"}, NOT_FOR_LOSSES),
 }

@@ -111,7 +111,7 @@ def local_problem(
     return SparseProblem(cells, planned, dtype, order, resources.threads, scale)
 
 
-def plan(data: Listed, request: Request, resources: Resources) -> ListedPlan:
+def plan(data: Listed, request: Request, resources: Resources, may_sample: bool = True) -> ListedPlan:
     cells, shape, rank, method = data.cells, data.axes.kept, request.rank, request.method
     if data.absent == "missing" and isinstance(method, GaussNewton):
         request.refuse("missing data")
@@ -127,7 +127,7 @@ def plan(data: Listed, request: Request, resources: Resources) -> ListedPlan:
     request = footprint.with_prior_decided(request, coverage)
     reserved = _beside_engines(cells, shape, request, coverage is not None, resources.threads.count)
     reserved += cells.values.nbytes if scale != 1 else 0
-    sample = SamplePlan() if coverage else _plan_sample(data, request, resources)
+    sample = _plan_sample(data, request, resources) if may_sample and not coverage else SamplePlan()
     reserved += sample.memory
     if coverage is None:
         sweeps = policy.SWEEPS_AFTER_SAMPLE if sample.size and request.tol is None else request.max_iter
@@ -264,7 +264,10 @@ def solve(data: Listed, planned: ListedPlan, request: Request, resources: Resour
     if not planned.sample.size:
         return direct.solve(search, name, sparse=True)
     with resources.monitor.phase("sample"):
-        sample = Sample(_reservoir(problem, data, planned.sample.size, request.seed), search, planned.sample.memory)
+        sample = Sample.of(_reservoir(problem, data, planned.sample.size, request.seed), search, planned.sample.memory)
+    if sample is None:
+        del problem, search
+        return solve(data, plan(data, request, resources, may_sample=False), request, resources)
     with resources.monitor.phase("solve"):
         best, details = sampled.best_run(search, sample)
     return Outcome.of(problem, best, name, resources, **details)

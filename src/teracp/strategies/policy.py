@@ -158,19 +158,41 @@ def redraw_may_pay(error: float, rank: int) -> bool:
 
 LEAST_SAMPLE, SAMPLE_PER_COMPONENT = 1 << 16, 1 << 12  # nonzeros, for a tensor of this many:
 SAMPLED_NONZEROS = 1 << 22  # beyond that, the sample grows as the square root
-THINNING = 16  # times the sample that a tensor in memory must be. A smaller one is fitted whole in under a second
+THINNING = 32  # times the sample that a tensor in memory must be. At half that, one that fails to serve costs 15%
 STREAMED_THINNING = 4
 TINY_SAMPLE = 1 << 12  # is of no use
 #: Times its value that a sampled nonzero may count for, however small its chance was. Unbounded, the sample is
 #: unbiased, but components settle on single cells: the fits of tags3 and ICEWS14 fell a hundredfold.
 MOST_BOOST = 2.0
-SAMPLE_TOL, SAMPLE_ITERATIONS = 1e-4, 200
-SPARED_GAIN = 2e-3  # see ``sweep_is_spared``
-LEAST_SWEEPS, SWEEPS_AFTER_SAMPLE = 2, 8  # of the whole from a sample's model: at least, and usually
+SAMPLE_ITERATIONS = 200
 SAMPLE_MEMORY = 0.25  # the most that a sample may take of the room for a fit in memory
-#: A sample is trusted if it holds this many times its share of the squared norm. Where nearly all the values are 1,
-#: it holds no more than its share, and on fb15k237 and ICEWS14 its model then reached only 0.85 of the best fit.
-CONCENTRATION = 4
+SWEEPS_AFTER_SAMPLE = 8  # that the whole is planned for
+#: A sample is used if it holds this many times its share of the squared norm. Where nearly all the values are 1 it
+#: holds no more than its share, and on ICEWS14 its model then led to 0.86 of the fit that a random start reaches.
+CONCENTRATION = 2
+
+
+class Sparing(NamedTuple):
+    """A rule that ends a run early, at one of its sweeps from ``first`` to ``last``."""
+
+    first: int
+    last: float
+    gain: float  #: of the fit or, for a close fit, of the error squared: what is too little for a sweep to gain
+
+    def ends(self, scores: list[float]) -> bool:
+        """``scores`` are the roots of the objectives so far."""
+        if not self.first <= len(scores) <= self.last:
+            return False
+        gains = [before - after for before, after in itertools.pairwise(scores[-3:])]
+        share = max(self.gain * scores[-1] * (1 - scores[-1]), DEFAULT_TOL)
+        return gains[-1] <= gains[0] and gains[-1] < share * scores[-1]
+
+
+#: A sample has served if sweeps of the whole soon gain next to nothing. If they go on gaining, they do so for long:
+#: on flights by tail number, this rule at any sweep lost 1% to 2% of the fit.
+SERVED = Sparing(2, 4, 2e-3)
+ON_SAMPLE = Sparing(SWEEPS, math.inf, 2e-3)
+OUT_OF_CORE = Sparing(SWEEPS, math.inf, 2e-4)
 
 
 def sample_size(request: Request, nonzeros: int, streamed: bool) -> int:
@@ -184,15 +206,6 @@ def sample_size(request: Request, nonzeros: int, streamed: bool) -> int:
     if streamed:
         return min(size, nonzeros // STREAMED_THINNING)
     return size if THINNING * size <= nonzeros else 0
-
-
-def sweep_is_spared(scores: list[float]) -> bool:
-    """Whether another sweep of large data would gain too little: by the last, a small share of the fit, and for a
-    close fit, of the error squared. ``scores`` are the roots of the objectives.
-    """
-    gains = [before - after for before, after in itertools.pairwise(scores[-3:])]
-    share = max(SPARED_GAIN * scores[-1] * (1 - scores[-1]), DEFAULT_TOL)
-    return gains[-1] <= gains[0] and gains[-1] < share * scores[-1]
 
 
 # ---- Solvers

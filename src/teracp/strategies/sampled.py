@@ -18,7 +18,7 @@ from ..engines.sparse import plan as plans
 from ..engines.sparse.cells import Cells, RowFormat
 from ..solvers.driver import Run, Solver
 from . import policy, solving
-from .policy import Effort, Rescue
+from .policy import Effort, Rescue, Sparing
 from .redraw import redraw_weakest
 from .request import Request
 from .search import Race, Search, best_of
@@ -60,20 +60,27 @@ def wording(planned: SamplePlan) -> str:
 class Sample:
     """Some nonzeros of a problem, with only the rows that they use. Every process has them all."""
 
-    def __init__(self, reservoir: Reservoir, whole: Search, memory: int) -> None:
+    def __init__(self, coords: np.ndarray, values: np.ndarray, whole: Search, memory: int) -> None:
         from ..engines.sparse.problem import SparseProblem
 
-        coords, values, chances = reservoir.drawn()
         self._whole, threads = whole.problem, whole.resources.threads
-        self.concentration = (values @ values / whole.problem.norm2) / (len(values) / whole.problem.entries)
         self._rows, numbers = zip(*(np.unique(column, return_inverse=True) for column in coords.T))
-        tensor = SparseTensor(np.stack(numbers, axis=1), values / np.maximum(chances, 1 / policy.MOST_BOOST))
+        tensor = SparseTensor(np.stack(numbers, axis=1), values)
         cells, row = Cells(tensor.coords, tensor.values, tensor.shape), RowFormat.of(whole.request.rank, FLOAT64)
         order = tuple(whole.problem.order)
-        planned = plans.plan(cells, row, "auto", order, memory, threads, sweeps=policy.SAMPLE_ITERATIONS)
+        planned = plans.plan(cells, row, "auto", order, memory, threads, sweeps=plans.FEW_SWEEPS)
         problem = SparseProblem(cells, planned, FLOAT64, order, threads)
         search = Search.inner(problem, whole.request, whole.resources, solving.alternating, policy.SAMPLE_ITERATIONS)
-        self._search = dataclasses.replace(search, make=_sparing(search.make, policy.SWEEPS))
+        self._search = sparing(search, policy.ON_SAMPLE)
+
+    @classmethod
+    def of(cls, reservoir: Reservoir, whole: Search, memory: int) -> Sample | None:
+        """None if the nonzeros are so much alike that a sample would mislead."""
+        coords, values, chances = reservoir.drawn()
+        share = len(values) / whole.problem.entries
+        if whole.problem.layout.agree(values @ values <= policy.CONCENTRATION * share * whole.problem.norm2):
+            return None
+        return cls(coords, values / np.maximum(chances, 1 / policy.MOST_BOOST), whole, memory)
 
     def start(self, number: int) -> Start:
         """The sample's model, from a random start. The rows that it lacks are zeros."""
@@ -95,14 +102,14 @@ class Sample:
         return wholes
 
 
-def _sparing(make: solving.MakeSolver, least: int) -> solving.MakeSolver:
-    """A solver that ends, after ``least`` sweeps, as soon as the next is not worth its time."""
+def sparing(search: Search, rule: Sparing) -> Search:
+    """A search whose runs also end by ``rule``, unless a tolerance was asked for."""
 
-    def sparing(problem: Problem, start: Start, request: Request) -> Solver:
+    def solver(problem: Problem, start: Start, request: Request) -> Solver:
         scores: list[float] = []
-        with contextlib.closing(make(problem, start, request)) as steps:
+        with contextlib.closing(search.make(problem, start, request)) as steps:
             del start
-            while len(scores) < least or not policy.sweep_is_spared(scores):
+            while not rule.ends(scores):
                 try:
                     step = next(steps)
                 except StopIteration as end:
@@ -111,29 +118,28 @@ def _sparing(make: solving.MakeSolver, least: int) -> solving.MakeSolver:
                 yield step
         return "converged"
 
-    return sparing
+    return search if search.request.tol is not None else dataclasses.replace(search, make=solver)
 
 
 def best_run(search: Search, sample: Sample | None) -> tuple[Run, dict[str, int]]:
     """For complete data. Each start is a sample's model, or without one is as ``init`` says."""
     problem, request = search.problem, search.request
-    finishing = rescuing = search
-    if request.tol is None:
-        rescuing = dataclasses.replace(search, make=_sparing(search.make, policy.SWEEPS))
-        finishing = dataclasses.replace(search, make=_sparing(search.make, policy.LEAST_SWEEPS)) if sample else rescuing
     rescue = policy.rescue(request.but(method=None), None, True, 2 * problem.entries * request.rank)
 
     def rescued(run: Run) -> Run:
-        """A trusted sample has made the tries. One on the whole, if it gains, shows that it missed something."""
-        if sample and sample.concentration >= policy.CONCENTRATION:
-            tried = redraw_weakest(rescuing, run, Rescue(1, policy.SWEEPS, most=1))
+        """A sample that has served has also made the tries, unless one on the whole shows that it missed something."""
+        if sample and len(run.history) <= policy.SERVED.last:
+            tried = redraw_weakest(search, run, Rescue(1, policy.SWEEPS, most=1))
             if tried is run:
                 return run
             run = tried
-        return redraw_weakest(rescuing, run, rescue)
+        return redraw_weakest(search, run, rescue)
 
-    starts = map(sample.start, itertools.count()) if sample else starting_points(problem, request)
-    race = Race(finishing, starts, Effort(request.starts or 1, math.inf, thorough=True))
+    effort = Effort(request.starts or 1, math.inf, thorough=True)
+    if sample:
+        race = Race(sparing(search, policy.SERVED), map(sample.start, itertools.count()), effort)
+    else:
+        race = Race(search, starting_points(problem, request), effort)
     best = best_of(map(rescued, race))
     race.improved_to(best.score)
     return best, race.details

@@ -62,6 +62,11 @@ def plan(given: Stored | Listed, request: Request, resources: Resources) -> Stor
     shape, gaps, threads = data.axes.kept, data.absent == "missing", resources.threads.count
     if gaps and not data.nnz:
         raise ValueError("every cell is missing, so there is nothing to fit")
+    least = 1 + len(request.objective.free)
+    if _passes(request) < least:
+        raise ValueError(
+            f"passes={_passes(request)} is too few: a survey and a sweep of these modes take at least {least}"
+        )
     prior = request.objective.prior or (gaps and request.objective.prior is None)
     row = RowFormat.of_moments(rank, prior) if gaps else RowFormat.of(rank, FLOAT64)
     copies = COPIES + PRIOR_COPIES * prior + 2 * (request.starts is not None) + request.has_start
@@ -70,7 +75,7 @@ def plan(given: Stored | Listed, request: Request, resources: Resources) -> Stor
     sums = 8 * plans.moments_length(rank, row) if gaps else row.size
     thread = BLOCK_COPIES * min(max(CACHE_BYTES, 1024 * row.size), sums * max(shape)) + 8 * sum(shape)
     runs = plan_runs(data, plans.Needs(held, sums, ENTRY_BYTES, thread, windows=gaps), request, resources)
-    if gaps or _passes(request) < 2 + len(shape):
+    if gaps or _passes(request) == least:
         return StoredPlan(runs, SamplePlan())
     # The first start is found before the whole's factors are made.
     unused = 0 if request.starts else (COPIES - 1) * footprint.factor_bytes(shape, rank)
@@ -144,9 +149,12 @@ def solve(given: Stored | Listed, planned: StoredPlan, request: Request, resourc
         sample = None
         if planned.sample.size and point_request is request:
             with resources.monitor.phase("sample"):
-                sample = Sample(problem.sample(planned.sample.size, request.seed), search, planned.sample.memory)
+                sample = Sample.of(problem.sample(planned.sample.size, request.seed), search, planned.sample.memory)
         with resources.monitor.phase("solve"):
-            best, details = _best_with_gaps(search) if problem.coverage else sampled.best_run(search, sample)
+            if problem.coverage:
+                best, details = _best_with_gaps(search)
+            else:
+                best, details = sampled.best_run(sampled.sparing(search, policy.OUT_OF_CORE), sample)
     return Outcome.of(problem, best, "Streamed", resources, passes=scanner.passes, **details)
 
 
