@@ -14,6 +14,8 @@ from ..machine.threads import spans
 
 Factors = list[np.ndarray]
 
+NARROW = 8  # columns, up to which NumPy spends longer on starting a row than on its arithmetic
+
 
 def khatri_rao(matrices: Sequence[np.ndarray]) -> np.ndarray:
     """Column-wise Kronecker product. The last matrix's row varies fastest."""
@@ -21,6 +23,11 @@ def khatri_rao(matrices: Sequence[np.ndarray]) -> np.ndarray:
         return matrices[0]
     half = len(matrices) // 2
     left, right = khatri_rao(matrices[:half]), khatri_rao(matrices[half:])
+    if right.shape[1] <= NARROW and left.dtype == right.dtype and not on_card(left):
+        product = left.repeat(len(right), axis=0)
+        wide = product.reshape(len(left), right.size)
+        wide *= right.ravel()
+        return product
     return (left[:, None, :] * right).reshape(-1, right.shape[1])
 
 

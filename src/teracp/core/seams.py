@@ -142,6 +142,8 @@ class Problem:
     layout = Layout()
     #: Whether ``residual`` is |X|^2 - 2<X,M> + |M|^2 in float64 wherever that does not cancel, as a sweep's error is.
     residual_by_identity = False
+    #: Whether its engines run compiled kernels and hand out contiguous rows, so that a solver may run its own on them.
+    compiled = False
 
     @property
     def norm2(self) -> float:

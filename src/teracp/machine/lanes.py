@@ -1,4 +1,4 @@
-"""More operations on the SIMD values of ``simd``: across lanes, and on the parts of a float."""
+"""More operations on the SIMD values of ``simd``: across lanes, on the first few, and on the parts of a float."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .simd import I32
+from .simd import I32, Vector, emit_mask, emit_masked, emit_pointer
 
 #: By the bits of a float: those of its fraction, and its exponent's bias.
 FORMATS = {32: (23, 127), 64: (52, 1023)}
@@ -31,6 +32,35 @@ def lane_sum(_: Any, vector: Any) -> Any:
         return builder.extract_element(total, I32(0))
 
     return vector.dtype(vector), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_some(_: Any, array: Any, offset: Any, count: Any, width: Any) -> Any:
+    """At most ``count`` numbers from ``array.flat[offset:]`` in float64, and then zeros. ``width`` is a power of two."""
+    lanes = width.literal_value
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(context.get_value_type(array.dtype), lanes)
+        place = builder.bitcast(emit_pointer(context, builder, signature, args), kind.as_pointer())
+        found = emit_masked(builder, "load", kind, kind, place, I32(4), emit_mask(builder, args[2], lanes), kind(None))
+        return cgutils.pack_array(builder, [builder.fpext(found, ir.VectorType(ir.DoubleType(), lanes))])
+
+    return Vector(types.float64, lanes)(array, offset, types.intp, width), emit
+
+
+@intrinsic
+def store_some(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
+    """The reverse. Returns the vector as the array's precision has rounded it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(context.get_value_type(array.dtype), vector.width)
+        place = builder.bitcast(emit_pointer(context, builder, signature, args), kind.as_pointer())
+        (wide,) = cgutils.unpack_tuple(builder, args[3])
+        rounded, mask = builder.fptrunc(wide, kind), emit_mask(builder, args[2], vector.width)
+        emit_masked(builder, "store", kind, ir.VoidType(), rounded, place, I32(4), mask)
+        return cgutils.pack_array(builder, [builder.fpext(rounded, wide.type)])
+
+    return vector(array, offset, types.intp, vector), emit
 
 
 @intrinsic

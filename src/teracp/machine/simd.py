@@ -70,6 +70,20 @@ def emit_splat(builder: Any, scalar: Any, width: int) -> Any:
     return builder.shuffle_vector(one, one, ir.VectorType(I32, width)(None))
 
 
+def emit_masked(builder: Any, verb: str, kind: Any, result: Any, *args: Any) -> Any:
+    """LLVM's masked "load" or "store" of a vector of ``kind``."""
+    lane = "f64" if isinstance(kind.element, ir.DoubleType) else "f32"
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.masked.{verb}.v{kind.count}{lane}.p0")
+    return builder.call(function, args)
+
+
+def emit_mask(builder: Any, count: Any, width: int) -> Any:
+    """True in the first ``count`` lanes."""
+    lanes = ir.VectorType(I32, width)(list(range(width)))
+    return builder.icmp_signed("<", lanes, emit_splat(builder, builder.trunc(count, I32), width))
+
+
 def emit_prefetch(builder: Any, pointer: Any, size: int) -> None:
     start = builder.bitcast(pointer, cgutils.voidptr_t)
     kind = ir.FunctionType(ir.VoidType(), [start.type, I32, I32, I32])
@@ -131,6 +145,16 @@ def positive_part(_: Any, vector: Any) -> Any:
         return _by_part(builder, lambda part: builder.select(builder.fcmp_ordered(">", part, zero), part, zero), *args)
 
     return vector(vector), emit
+
+
+@intrinsic
+def accumulate(_: Any, total: Any, term: Any) -> Any:
+    """``total + term``, not fused with the product that made the term: a chain of plain sums waits half as long."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _by_part(builder, functools.partial(builder.fadd, flags=["nsz"]), *args)  # with no flag, Numba adds its own
+
+    return total(total, term), emit
 
 
 def _define(operators: tuple[Any, ...], instruction: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ Solve = Callable[[np.ndarray, np.ndarray], np.ndarray]
 SHIFT, BENIGN = {4: 1e-6, 8: 1e-14}, {4: 30.0, 8: 1e3}
 OWN_SHIFT = 1e-10  # at least, for a row's own Gram matrix, which is singular where it has few cells
 MANY_ROWS = 1024  # from which half the arithmetic is worth a test of the condition
+SMALL_RANK = 64  # up to which a call of NumPy costs more than a pass over a Gram matrix
 COMPILED_NUMBERS = 1 << 15  # in a stack of Gram matrices, from which our kernel is worth loading
 
 
@@ -41,23 +43,27 @@ class LeastSquares:
 
     dtype: np.dtype
 
+    def shift(self, rank: int) -> float:
+        return SHIFT[self.dtype.itemsize] * (rank if self.dtype.itemsize == 8 else 1)
+
     def solver(self, gram: np.ndarray, relax: float) -> Solve:
-        shift = SHIFT[self.dtype.itemsize] * (gram.shape[-1] if self.dtype.itemsize == 8 else 1)
+        shift = self.shift(gram.shape[-1])
         return self._shared(gram, shift, relax) if gram.ndim == 2 else _each(gram, max(shift, OWN_SHIFT), relax)
 
     def _shared(self, gram: np.ndarray, shift: float, relax: float) -> Solve:
-        shifted, dead = _shifted(gram, shift)
+        shifted = _shifted(gram, shift)
         inverses: list[np.ndarray] = []
 
         def is_benign(inverse: np.ndarray) -> bool:
             condition = (inverse.diagonal() * shifted.diagonal()).max() / relax
-            return not dead.any() and condition <= BENIGN[self.dtype.itemsize]
+            return gram.diagonal().all() and condition <= BENIGN[self.dtype.itemsize]
 
         def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
             if 2 * len(rhs) < len(gram):  # fewer rows than an inverse is worth
                 return current + relax * np.linalg.solve(shifted, (rhs - current @ gram).T).T
             if not inverses:
-                inverses.append(relax * np.linalg.inv(shifted))
+                inverse = np.linalg.inv(shifted)
+                inverses.append(inverse if relax == 1 else relax * inverse)
             inverse = inverses[0]
             if len(rhs) < MANY_ROWS or on_card(rhs) or not is_benign(inverse):
                 return current + (rhs - current @ gram) @ inverse
@@ -69,14 +75,20 @@ class LeastSquares:
         return solve
 
 
-def _shifted(gram: np.ndarray, shift: float) -> tuple[np.ndarray, np.ndarray]:
-    """A copy that can be inverted, and where the diagonal was zero."""
+def _shifted(gram: np.ndarray, shift: float) -> np.ndarray:
+    """A copy that can be inverted: its diagonal is raised, and is 1 where it was zero."""
+    if gram.ndim == 2 and len(gram) <= SMALL_RANK and not on_card(gram) and np.count_nonzero(gram.diagonal()) == len(gram):
+        return gram * _raising(len(gram), shift)
     shifted = gram.copy()
     diagonal = shifted.reshape(*gram.shape[:-2], -1)[..., :: gram.shape[-1] + 1]
     diagonal *= 1 + shift
-    dead = diagonal == 0
-    diagonal += dead
-    return shifted, dead
+    diagonal += diagonal == 0
+    return shifted
+
+
+@functools.lru_cache(maxsize=8)
+def _raising(rank: int, shift: float) -> np.ndarray:
+    return 1 + shift * np.eye(rank)
 
 
 def _each(grams: np.ndarray, shift: float, relax: float) -> Solve:
@@ -86,7 +98,7 @@ def _each(grams: np.ndarray, shift: float, relax: float) -> Solve:
 
             return moved(grams, rhs, current, shift, relax)
         slope = rhs - times(current, grams)
-        return current + relax * np.linalg.solve(_shifted(grams, shift)[0], slope[:, :, None])[:, :, 0]
+        return current + relax * np.linalg.solve(_shifted(grams, shift), slope[:, :, None])[:, :, 0]
 
     return solve
 

@@ -5,6 +5,9 @@ All of that lives where the data does. Only ``end_sweep`` reads anything back.
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from ..core.algebra import Factors, balancing, gram, hadamard, inner, times
@@ -12,11 +15,20 @@ from ..core.seams import Problem, Rows, all_rows, own_rows
 from ..machine.arrays import host, namespace
 from ..objectives.objective import Objective
 from ..objectives.rules import Rules
-from ..objectives.update import Update
+from ..objectives.update import LeastSquares, Update
 from .tracker import ErrorTracker
 
 DRIFT = 1e8  # between the squared norms of a component's columns, beyond which they are evened out
 UNCANCELLED = 1e-4  # of the components' squared norms: an error that the identity gives to a dozen digits
+FUSED_RANK = {4: 64, 8: 128}  # by the bytes of a factor's number: the rank above which BLAS beats our update
+
+
+@functools.cache
+def _mover() -> Callable[..., Callable[[np.ndarray, np.ndarray], np.ndarray]]:
+    """Imported on first use, since it loads Numba."""
+    from ..objectives.fused import mover
+
+    return mover
 
 
 class Point:
@@ -26,6 +38,7 @@ class Point:
         self._problem, self._objective, self._engine = problem, objective, problem.engine(start)
         self.factors = factors = self._engine.factors
         self.dtype, self._xp = factors[0].dtype, namespace(factors[0])
+        self._fusing = problem.compiled and not problem.coverage and start[0].shape[1] <= FUSED_RANK[self.dtype.itemsize]
         self.free = [mode for mode in problem.order if mode in objective.free]
         self._scalable = [mode for mode in self.free if mode in objective.scalable]
         self.grams = [problem.layout.sum(gram(factor)) for factor in factors]
@@ -75,11 +88,37 @@ class Point:
         ``shared`` is the Gram matrix of its normal equations, unless the engine gives each row its own.
         """
         factor, following, last = self.factors[mode], self.tracker.following, mode == self.free[-1]
+        if self._fusing and isinstance(rule, LeastSquares) and mode not in self._objective.coupled:
+            blocks = self._fused(mode, shared, rule, relax)
+        else:
+            blocks = self._by_rule(mode, shared, rule, relax)
+        sums = self._problem.layout.sum(sum(blocks[1:], blocks[0]) if blocks else self._xp.zeros(shared.size + 1))
+        self._engine.changed(mode)
+        self.grams[mode] = sums[:-1].reshape(shared.shape)
+        self._rules.moved(mode, factor, self.grams[mode])
+        if following or last:
+            self.tracker.note(sums[-1])
+
+    def _fused(self, mode: int, shared: np.ndarray, rule: LeastSquares, relax: float) -> list[np.ndarray]:
+        """As ``_by_rule``, in one kernel."""
+        factor, move = self.factors[mode], _mover()(rule, shared, relax, self.tracker.following)
+
+        def consume(rows: Rows, rhs: np.ndarray, _: np.ndarray | None) -> np.ndarray:
+            block = factor[rows]
+            sums = move(rhs, block)
+            if not isinstance(rows, slice):  # the block is a copy
+                factor[rows] = block
+            return sums
+
+        return self._engine.equations(mode, consume)
+
+    def _by_rule(self, mode: int, shared: np.ndarray, rule: Update, relax: float) -> list[np.ndarray]:
+        """Move a factor. For each block: the new rows' Gram matrix, flat, and then what the tracker needs."""
+        factor, following, last = self.factors[mode], self.tracker.following, mode == self.free[-1]
         solved = self._solved_together(mode, shared, rule, relax) if mode in self._objective.coupled else None
         solve_shared = None if self._problem.coverage or solved else rule.solver(shared, relax)
 
         def consume(rows: Rows, rhs: np.ndarray, own: np.ndarray | None) -> np.ndarray:
-            """The new rows' Gram matrix, flat, and then what the tracker needs."""
             old, matrix = factor[rows], shared if own is None else own
             new = solved[0] if solved else (solve_shared or rule.solver(matrix, relax))(rhs, old)
             new = new.astype(factor.dtype, copy=False)
@@ -94,13 +133,7 @@ class Point:
             factor[rows] = new
             return sums
 
-        blocks = [consume(slice(None), *solved[1:])] if solved else self._engine.equations(mode, consume)
-        sums = self._problem.layout.sum(sum(blocks, self._xp.zeros(shared.size + 1)))
-        self._engine.changed(mode)
-        self.grams[mode] = sums[:-1].reshape(shared.shape)
-        self._rules.moved(mode, factor, self.grams[mode])
-        if following or last:
-            self.tracker.note(sums[-1])
+        return [consume(slice(None), *solved[1:])] if solved else self._engine.equations(mode, consume)
 
     def _solved_together(
         self, mode: int, shared: np.ndarray, rule: Update, relax: float

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ...core.seams import Consumer, Problem, Result, Survey
 from ...machine.arrays import inverse, namespace, on_card, storage_order
 from ...machine.threads import shares, spans
 from ..tree import Node, Traversal
-from .plan import plan
+from .plan import Contraction, plan
 from .products import Products, around, piece
 from .residual import Residual
 
@@ -79,10 +80,19 @@ class DenseProblem(Problem):
         return lambda basis: self.products.covariance(view, basis, 1 / self.scale)
 
 
+class _Step(NamedTuple):
+    """A contraction, with all that is the same in every sweep worked out."""
+
+    modes: list[int]  #: to multiply in, in storage order
+    inner: int  #: entries in the axes after those
+    data: np.ndarray | None  #: if it reads the tensor: a view around those axes
+
+
 class DenseEngine:
     def __init__(self, problem: DenseProblem, factors: Factors) -> None:
         self.factors, self._problem = factors, problem
         self._traversal = Traversal(problem.plan.trees)
+        self._steps: dict[tuple[tuple[int, ...], ...], list[_Step]] = {}
 
     def changed(self, mode: int) -> None:
         self._traversal.changed(self._problem.axis_of[mode])
@@ -91,40 +101,43 @@ class DenseEngine:
         return [consume(ALL_ROWS, self.mttkrp(mode), None)]
 
     def mttkrp(self, mode: int) -> np.ndarray:
-        problem, rank = self._problem, self.factors[0].shape[1]
-        axis, factors = problem.axis_of[mode], problem.stored.by_axis(self.factors)
+        plan, rank = self._problem.plan, self.factors[0].shape[1]
+        if plan.columns >= rank:
+            return self._through(self._traversal, self.factors, mode)
+        batches = ([factor[:, part] for factor in self.factors] for part in spans(rank, plan.columns))
+        return np.hstack([self._through(Traversal(plan.trees), factors, mode) for factors in batches])
 
-        def through(traversal: Traversal, factors: Factors) -> np.ndarray:
-            contract = functools.partial(self._contract, factors)
-            return contract(*traversal.descend(axis, contract)).reshape(factors[0].shape[1], -1).T
+    def _through(self, traversal: Traversal, factors: Factors, mode: int) -> np.ndarray:
+        contract = functools.partial(self._contract, factors)
+        value = contract(*traversal.descend(self._problem.axis_of[mode], contract))
+        return value.reshape(len(value), -1).T
 
-        if problem.plan.columns >= rank:
-            return through(self._traversal, factors)
-        batches = spans(rank, problem.plan.columns)
-        return np.hstack([through(Traversal(problem.plan.trees), [f[:, part] for f in factors]) for part in batches])
+    def _worked_out(self, step: Contraction) -> _Step:
+        data, modes = self._problem.stored.data, self._problem.stored.modes
+        inner = math.prod(data.shape[axis] for axis in step.modes[step.last + 1 :])
+        view = around(data, step.first, step.last) if len(step.modes) == data.ndim else None
+        return _Step([modes[axis] for axis in step.dropped], inner, view)
 
-    def _contract(self, factors: Factors, parent: Node, child: Node, value: np.ndarray | None) -> np.ndarray:
-        problem = self._problem
-        for step in problem.plan.planner.steps(parent.modes, child.modes):
-            table = khatri_rao([factors[axis] for axis in step.dropped])
-            if value is None:
-                table = table if problem.scale == 1 else table / problem.scale
-                value = problem.products.contract(around(problem.stored.data, step.first, step.last), table)
+    def _contract(self, factors: Factors, parent: Node, child: Node, value: Any) -> np.ndarray:
+        problem, edge = self._problem, (parent.modes, child.modes)
+        if edge not in self._steps:
+            self._steps[edge] = [self._worked_out(step) for step in problem.plan.planner.steps(*edge)]
+        for modes, inner, data in self._steps[edge]:
+            table = khatri_rao([factors[mode] for mode in modes])
+            if data is None:
+                value = self._shared_by_column(value.reshape(len(value), -1, len(table), inner), table.T.copy())
             else:
-                inner = math.prod(len(factors[axis]) for axis in step.modes[step.last + 1 :])
-                value = self._by_column(value.reshape(len(value), -1, len(table), inner), table.T.copy())
-        assert value is not None
+                value = problem.products.contract(data, table if problem.scale == 1 else table / problem.scale)
         return value
 
-    def _by_column(self, value: np.ndarray, table: np.ndarray) -> np.ndarray:
-        """``out[r, i, j] = sum_k table[r, k] value[r, i, k, j]``."""
-
-        def share(part: slice) -> np.ndarray:
-            if value.shape[3] == 1:
-                return value[part, :, :, 0] @ table[part, :, None]
-            return table[part, None, None, :] @ value[part]
-
+    def _shared_by_column(self, value: np.ndarray, table: np.ndarray) -> np.ndarray:
         threads = self._problem.products.threads
-        if value.size < 4 * piece(value) or threads.count == 1:
-            return share(slice(None))
-        return np.concatenate(threads.map(share, shares(len(value), min(threads.count, len(value)))))
+        if threads.count == 1 or value.size < 4 * piece(value):
+            return _by_column(value, table)
+        parts = shares(len(value), min(threads.count, len(value)))
+        return np.concatenate(threads.map(lambda part: _by_column(value[part], table[part]), parts))
+
+
+def _by_column(value: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """``out[r, i, j] = sum_k table[r, k] value[r, i, k, j]``."""
+    return value[..., 0] @ table[..., None] if value.shape[3] == 1 else table[:, None, None] @ value

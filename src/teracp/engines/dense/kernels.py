@@ -19,6 +19,8 @@ from numba.extending import intrinsic
 
 from ...machine.simd import (
     I32,
+    emit_mask,
+    emit_masked,
     emit_pointer,
     emit_prefetch,
     emit_splat,
@@ -33,13 +35,6 @@ from ...machine.simd import (
 
 REGISTER = register_bytes()
 ROWS = 8 if REGISTER == 64 else 6  # of a tile: with two vectors in each, they fill most registers
-
-
-def _masked(builder: Any, verb: str, kind: Any, result: Any, *args: Any) -> Any:
-    lane = "f64" if isinstance(kind.element, ir.DoubleType) else "f32"
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.masked.{verb}.v{kind.count}{lane}.p0")
-    return builder.call(function, args)
 
 
 @intrinsic(prefer_literal=True)
@@ -69,9 +64,7 @@ def tile(
         a_row, a_step, b_step, c_row = cgutils.unpack_tuple(builder, args[6])
         m, n, depth, add = cgutils.unpack_tuple(builder, args[7])
         number, kind = m.type, ir.VectorType(context.get_value_type(a.dtype), lanes)
-        mask = builder.icmp_signed(
-            "<", ir.VectorType(I32, lanes)(list(range(lanes))), emit_splat(builder, builder.trunc(n, I32), lanes)
-        )
+        mask = emit_mask(builder, n, lanes)
 
         def at(pointer: Any, count: Any, stride: Any) -> Any:
             return builder.gep(pointer, [builder.mul(count, stride)])
@@ -81,14 +74,14 @@ def tile(
                 pointer = builder.bitcast(pointer, kind.as_pointer())
                 if whole:
                     return builder.load(pointer, align=size)
-                return _masked(builder, "load", kind, kind, pointer, I32(size), mask, kind(None))
+                return emit_masked(builder, "load", kind, kind, pointer, I32(size), mask, kind(None))
 
             def write(vector: Any, pointer: Any) -> None:
                 pointer = builder.bitcast(pointer, kind.as_pointer())
                 if whole:
                     builder.store(vector, pointer, align=size)
                 else:
-                    _masked(builder, "store", kind, ir.VoidType(), vector, pointer, I32(size), mask)
+                    emit_masked(builder, "store", kind, ir.VoidType(), vector, pointer, I32(size), mask)
 
             # Rows past m repeat row 0, so they compute and store the same values again.
             places = map(number, range(height.literal_value))

@@ -14,7 +14,8 @@ import numpy as np
 from numba import int64 as signed
 from numba import uint64 as unsigned  # an unsigned index spares Numba's test for negative ones
 
-from ...machine.simd import kernel, load, prefetch, splat, store
+from ...machine.simd import accumulate, kernel, load, prefetch, splat, store
+from .plan import BUNDLE
 
 UNROLLED = 6  # more gathers than this share one kernel with a run-time count
 
@@ -28,7 +29,8 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
     None are compiled away: ``starts`` (a row for each entry), ``values`` (all ones), ``via`` (the entries'
     order, if not as stored) and ``skip`` (a column of ``index`` that is not gathered). Below the root of a
     tree, the product also takes ``arena[parent + parents[e]]``, or without ``parents``, ``arena[parent + e]``.
-    ``gathers`` is 0 for a run-time count.
+    A row's entries before its ``bundle_ends`` are in bundles, each with one index in the column ``shared``, and a
+    task starts between bundles. ``gathers`` is 0 for a run-time count, and ``ahead`` is 0 for no prefetching.
     """
 
     @kernel
@@ -43,6 +45,8 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
         skip: int | None,
         values: np.ndarray | None,
         parents: np.ndarray | None,
+        shared: int | None,
+        bundle_ends: np.ndarray | None,
         parent: int | None,
         bases: np.ndarray,
         arena: np.ndarray,
@@ -56,8 +60,25 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
             if starts is not None:
                 low, high = max(starts[unsigned(row)], begin), min(starts[unsigned(row + 1)], end)
             for tile in range(0, stride, width):
-                total = splat(arena, 0, width)
-                for place in range(low, high):
+                total, singles = splat(arena, 0, width), low
+                if bundle_ends is not None and shared is not None and values is not None:
+                    singles = min(max(bundle_ends[unsigned(row)], low), high)
+                    for head in range(low, singles, BUNDLE):
+                        fiber, lead = splat(arena, 0, width), min(ahead, end - head - BUNDLE) * count
+                        for member in range(BUNDLE):
+                            term = splat(arena, values[unsigned(head + member)], width)
+                            for k in range(count - 1):
+                                column = k + (k >= shared)
+                                base, at = bases[unsigned(column)] * stride + tile, (head + member) * count + column
+                                if ahead:
+                                    prefetch(arena, base + signed(index[unsigned(at + lead)]) * stride, width)
+                                term *= load(arena, base + signed(index[unsigned(at)]) * stride, width)
+                            fiber = fiber + term if member else term
+                        base, at = bases[unsigned(shared)] * stride + tile, head * count + shared
+                        if ahead:
+                            prefetch(arena, base + signed(index[unsigned(at + lead)]) * stride, width)
+                        total += fiber * load(arena, base + signed(index[unsigned(at)]) * stride, width)
+                for place in range(singles, high):
                     entry, coming = place, min(place + ahead, end - 1)
                     if via is not None:
                         entry, coming = signed(via[unsigned(entry)]), signed(via[unsigned(coming)])
@@ -69,14 +90,16 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
                     for k in range(count):
                         column = k if skip is None else k + (k >= skip)
                         base = bases[unsigned(k)] * stride + tile
-                        prefetch(arena, base + signed(index[unsigned(coming * columns + column)]) * stride, width)
+                        if ahead:
+                            prefetch(arena, base + signed(index[unsigned(coming * columns + column)]) * stride, width)
                         term *= load(arena, base + signed(index[unsigned(entry * columns + column)]) * stride, width)
                     if parent is not None:
                         if parents is not None:
                             entry, coming = signed(parents[unsigned(entry)]), signed(parents[unsigned(coming)])
-                        prefetch(arena, (parent + coming) * stride + tile, width)
+                        if ahead:
+                            prefetch(arena, (parent + coming) * stride + tile, width)
                         term *= load(arena, (parent + entry) * stride + tile, width)
-                    total += term
+                    total = accumulate(total, term)
                 store(out, (row - first) * stride + tile, total)
 
     return sum_rows

@@ -56,6 +56,8 @@ def gather_moments(width: int, tiled: bool, gathers: int, tail: int) -> Callable
         skip: int | None,
         values: np.ndarray,
         parents: None,
+        shared: None,
+        bundle_ends: None,
         parent: None,
         bases: np.ndarray,
         arena: np.ndarray,
@@ -159,7 +161,7 @@ class _Sums(TreeEngine):
         length = 2 * self._row.stride + self._rank**2
         return max(BLOCK_BYTES // (8 * length), 1), length, length
 
-    def _kernel(self, gathers: int, depth: int) -> Callable[..., None]:
+    def _kernel(self, gathers: int, depth: int, cached: bool) -> Callable[..., None]:
         row, unrolled = self._row, gathers if gathers <= UNROLLED else 0
         tail = 2 if self._rank % ROWS <= 2 else 4
         compiled = gather_moments(row.width, row.tiles > 1, unrolled, tail)

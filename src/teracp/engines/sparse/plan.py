@@ -30,6 +30,9 @@ SCRATCH = 1 << 20  # bytes of temporaries in a thread
 BRANCH = 4.0  # the end of a row or fiber, often mispredicted
 PACKING, PLACING, SORTING = 0.6, 3.0, 30.0  # to set an entry up: each index, a counting sort, and any other sort
 STREAMING = 0.04  # to read a byte of the tensor's own arrays, which are several times as wide as a copy
+BUNDLE = 4  # entries of a row that share a gather. A power of two
+LONGEST_BUNDLED = 1 << 17  # entries of a row, for which each thread needs room
+BUNDLING_ENTRIES, BUNDLING_SWEEPS = 1 << 19, 30  # from which the gathers saved repay the kernel and the reordering
 FEW_SWEEPS = 12  # which cannot repay a search for repeated tuples, and the sort that merges them
 _WORKING_SET = np.log2([32e3, 1e6, 4e6, 24e6, 96e6])  # bytes
 _PER_LINE = [0.25, 0.35, 0.55, 1.1, 2.6]  # to gather a cache line from a working set of that size
@@ -41,6 +44,7 @@ class Edge(NamedTuple):
     groups: tuple[Modes, ...]  #: the modes to multiply in. Several in a group share one Khatri-Rao table
     copied: bool  #: from a sorted copy, or else from the tensor's own arrays
     merging: bool = True  #: whether equal tuples are summed. If not, the node keeps its parent's entries
+    bundling: bool = False  #: whether to look for entries of a row that can share a gather
 
 
 class SparsePlan(NamedTuple):
@@ -112,8 +116,9 @@ def plan(
 
 
 def flat_plan(cells: Cells, row: RowFormat, order: Modes, threads: Threads) -> SparsePlan:
-    """The tree in which every mode has its own sorted copy."""
-    return _Planner(cells, row, threads).tree(flat(order))
+    """The tree in which every mode has its own sorted copy, in no bundles."""
+    planned = _Planner(cells, row, threads).tree(flat(order))
+    return planned._replace(edges=tuple((modes, edge._replace(bundling=False)) for modes, edge in planned.edges))
 
 
 class _Trees:
@@ -161,9 +166,11 @@ class _Trees:
         # The tensor's own arrays are sorted by mode 0. A copy must be narrower than they, and be read often.
         copy_pays = max(self.shape[1:]) <= TABLE_ROWS and self.sweeps > FEW_SWEEPS
         in_place = root and child == (0,) and len(groups) == self.order - 1 and not copy_pays
-        edge = Edge(
-            tuple(sorted(tuple(sorted(group)) for group in groups)), not in_place, len(child) == 1 or rows < entries
-        )
+        merging = len(child) == 1 or rows < entries
+        short_tables = len(groups) > 1 and max(map(self._rows, groups)) <= TABLE_ROWS
+        repaid = entries >= BUNDLING_ENTRIES and self.sweeps >= BUNDLING_SWEEPS
+        bundling = root and merging and not in_place and short_tables and repaid
+        edge = Edge(tuple(sorted(tuple(sorted(group)) for group in groups)), not in_place, merging, bundling)
         reading = entries * (4 * self.order + 8) * STREAMING if in_place and self.sweeps <= FEW_SWEEPS else 0
         return CALL + cost(groups) + reading + writing + self._setting_up(parent, child, edge), edge
 

@@ -87,6 +87,8 @@ class ListedProblem(Problem):
 class SparseProblem(ListedProblem):
     """On the CPU."""
 
+    compiled = True
+
     def __init__(
         self, cells: Cells, plan: SparsePlan, dtype: np.dtype, order: Modes, threads: Threads, scale: float = 1.0
     ) -> None:

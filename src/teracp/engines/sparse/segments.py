@@ -12,6 +12,7 @@ from ...core.sorting import STEP, group, index_dtype, take
 from ...machine.threads import Threads, shares, spans
 from ..tree import Node
 from . import packing
+from .bundles import bundled
 from .cells import Cells
 from .packing import BATCH, Recipe
 from .plan import TABLE_ROWS, Edge, Modes, SparsePlan, is_countable
@@ -26,6 +27,8 @@ class Segments(NamedTuple):
     skip: int | None
     values: np.ndarray | None
     parents: np.ndarray | None
+    shared: int | None = None
+    bundle_ends: np.ndarray | None = None
 
 
 class _Entries(NamedTuple):
@@ -55,12 +58,19 @@ def build(cells: Cells, plan: SparsePlan, threads: Threads) -> dict[Modes, Segme
                 arrange = _by_counting
             else:
                 arrange = _by_sorting
-            built[child.modes], below = arrange(entries, kept, edge, cells.copy_dtype, threads)
+            segments, below = arrange(entries, kept, edge, cells.copy_dtype, threads)
+            built[child.modes] = _in_bundles(segments, threads) if edge.bundling else segments
             if child.children:
                 descend(child, below(), None)
 
     descend(plan.tree, cells.coords, _read_only(cells.values))
     return built
+
+
+def _in_bundles(segments: Segments, threads: Threads) -> Segments:
+    assert segments.starts is not None and segments.values is not None
+    found = bundled(segments.starts, segments.indices, segments.values, threads)
+    return segments._replace(shared=found.shared, bundle_ends=found.ends) if found else segments
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -17,11 +17,12 @@ from ..tree import Node, Traversal
 from . import kernels
 from .arena import Arena
 from .cells import RowFormat
-from .plan import Modes, SparsePlan
+from .plan import BUNDLE, Modes, SparsePlan
 from .segments import Segments
 
 TASKS_PER_THREAD = 5
 TASK_ENTRIES = 60_000  # at least, or handing a task to a thread costs more than it saves
+CACHED_BYTES = 1 << 21  # of the rows that an edge gathers: up to this, prefetching costs more than it saves
 
 
 class Task(NamedTuple):
@@ -47,7 +48,8 @@ def schedule(starts: np.ndarray, most_rows: int, threads: int) -> list[Task]:
     for first, last in itertools.pairwise(cuts):
         begin, size = int(starts[first]), int(starts[last] - starts[first])
         ways = size // quota if first in heavy else 1
-        tasks += [Task(first, last, begin + part.start, begin + part.stop, ways > 1) for part in shares(size, ways)]
+        bounds = [begin + part.start // BUNDLE * BUNDLE for part in shares(size, ways)] + [begin + size]
+        tasks += [Task(first, last, low, high, ways > 1) for low, high in itertools.pairwise(bounds)]
     return sorted(tasks, key=lambda task: task.begin - task.end)  # the small ones fill in at the end
 
 
@@ -74,9 +76,10 @@ class TreeEngine:
         """Of a leaf: the rows to hand out at once, the length of a row in memory, and the part of that to hand out."""
         return max(CACHE_BYTES // self._row.size, 1024), self._row.stride, self._arena.rank
 
-    def _kernel(self, gathers: int, depth: int) -> Callable[..., None]:
+    def _kernel(self, gathers: int, depth: int, cached: bool) -> Callable[..., None]:
         row, unrolled = self._row, gathers if gathers <= kernels.UNROLLED else 0
-        return kernels.gather_sum(row.width, row.tiles > 1, unrolled, row.ahead((unrolled or 12) + bool(depth)))
+        ahead = 0 if cached else row.ahead((unrolled or 12) + bool(depth))
+        return kernels.gather_sum(row.width, row.tiles > 1, unrolled, ahead)
 
     def _rows(self, modes: Modes) -> int:
         starts, _, indices, *_ = self._segments[modes]
@@ -85,7 +88,8 @@ class TreeEngine:
     def _bind(self, modes: Modes, depth: int) -> tuple[Callable[..., None], list[Task], set[Modes]]:
         """An edge's kernel with all but the task and the output filled in, its tasks, and its tables."""
         segments, rows, groups = self._segments[modes], self._arena.rows, self._groups[modes]
-        kernel = self._kernel(len(groups), depth)
+        gathered = sum(self._arena.region[name].nbytes for name in (*groups, depth) if name)
+        kernel = self._kernel(len(groups), depth, gathered <= CACHED_BYTES and segments.via is None)
         bases, parent = np.array([self._arena.base[group] for group in groups]), self._arena.base.get(depth)
         starts = np.arange(self._rows(modes) + 1) if segments.starts is None else segments.starts
         tasks = schedule(starts, self._block if len(modes) == 1 else len(starts), self._threads.count)
