@@ -18,8 +18,9 @@ def als(problem: Problem, start: Factors, objective: Objective, accelerate: bool
     With ``accelerate``, each move is stretched by a factor in [1, 2). The objective is a convex
     quadratic in the factor that moves, so no such move can raise it.
     """
-    point = Point(problem, start, objective)
-    del start
+    engine = problem.engine(start)
+    del start  # before the engine's first products take their memory
+    point = Point(problem, engine, objective)
     relaxation = Relaxation(point.tracker.error2)
     while True:
         for mode in point.free:

@@ -95,8 +95,8 @@ class Run:
         while not self.stop_reason and len(self._scores) < until:
             self.stop_reason = self._take_step()
         if self.stop_reason:  # the factors may be views of all the engine's memory
-            self.step = self.step._replace(factors=[factor.copy() for factor in self.step.factors])
             self._solver.close()
+            self.step = self.step._replace(factors=[factor.copy() for factor in self.step.factors])
         return self
 
     def _take_step(self) -> str:

@@ -32,7 +32,7 @@ class _Guarded:
 
 
 def guarded_als(problem: Problem, start: Factors, objective: Objective) -> Solver:
-    point = Point(problem, start, objective)
+    point = Point(problem, problem.engine(start), objective)
     del start
     rules = {mode: objective.rule(mode, point.dtype) for mode in point.free}
     relaxation, error2 = Relaxation(point.tracker.error2), point.tracker.error2

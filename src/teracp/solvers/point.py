@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.algebra import Factors, balancing, gram, hadamard, inner, times
-from ..core.seams import Problem, Rows, all_rows, own_rows
+from ..core.algebra import balancing, gram, hadamard, inner, times
+from ..core.seams import Engine, Problem, Rows, all_rows, own_rows
 from ..machine.arrays import host, namespace
 from ..objectives.objective import Objective
 from ..objectives.rules import Rules
@@ -32,13 +32,13 @@ def _mover() -> Callable[..., Callable[[np.ndarray, np.ndarray], np.ndarray]]:
 
 
 class Point:
-    """The start is given the size that fits best: updates are corrections, and would cancel otherwise."""
+    """The engine's start is given the size that fits best: updates are corrections, and would cancel otherwise."""
 
-    def __init__(self, problem: Problem, start: Factors, objective: Objective) -> None:
-        self._problem, self._objective, self._engine = problem, objective, problem.engine(start)
+    def __init__(self, problem: Problem, engine: Engine, objective: Objective) -> None:
+        self._problem, self._objective, self._engine = problem, objective, engine
         self.factors = factors = self._engine.factors
         self.dtype, self._xp = factors[0].dtype, namespace(factors[0])
-        self._fusing = problem.compiled and not problem.coverage and start[0].shape[1] <= FUSED_RANK[self.dtype.itemsize]
+        self._fusing = problem.compiled and not problem.coverage and factors[0].shape[1] <= FUSED_RANK[self.dtype.itemsize]
         self.free = [mode for mode in problem.order if mode in objective.free]
         self._scalable = [mode for mode in self.free if mode in objective.scalable]
         self.grams = [problem.layout.sum(gram(factor)) for factor in factors]

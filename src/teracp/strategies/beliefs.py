@@ -62,7 +62,7 @@ def _wide(problem: Problem, drawn: Factors, objective: Objective, settling: list
 
 def _around(problem: Problem, given: Factors, objective: Objective) -> Beliefs:
     """A model that already fits: its rows are their own prior, and its residual is the noise."""
-    factors = [host(factor).copy() for factor in Point(problem, given, objective).factors]
+    factors = [host(factor).copy() for factor in Point(problem, problem.engine(given), objective).factors]
     priors = {}
     for mode in objective.free:
         means, squares = _column_moments(problem, factors, mode)

@@ -1,4 +1,4 @@
-"""The one matrix that holds every row a sparse kernel gathers."""
+"""The one matrix that holds the factors and the tables that a sparse kernel gathers from."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """The inner loops of sparse MTTKRP.
 
-All the rows that a kernel gathers lie in one matrix, the arena: factors, Khatri-Rao tables and
-tree nodes. A row is handled as SIMD values of ``width`` lanes: one, or several for a large rank.
+The factors and Khatri-Rao tables that a kernel gathers from lie in one matrix, the
+arena. A row is handled as SIMD values of ``width`` lanes: one, or several for a large rank.
 Kernels are specialised on a few small integers, compiled on first use and kept on disk.
 """
 
@@ -28,7 +28,7 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
     ``end`` of rows ``first`` to ``last``, and writes row ``first`` at ``out[0]``. Arguments that are
     None are compiled away: ``starts`` (a row for each entry), ``values`` (all ones), ``via`` (the entries'
     order, if not as stored) and ``skip`` (a column of ``index`` that is not gathered). Below the root of a
-    tree, the product also takes ``arena[parent + parents[e]]``, or without ``parents``, ``arena[parent + e]``.
+    tree, the product also takes ``parent[parents[e]]``, or without ``parents``, ``parent[e]``.
     A row's entries before its ``bundle_ends`` are in bundles, each with one index in the column ``shared``, and a
     task starts between bundles. ``gathers`` is 0 for a run-time count, and ``ahead`` is 0 for no prefetching.
     """
@@ -47,7 +47,7 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
         parents: np.ndarray | None,
         shared: int | None,
         bundle_ends: np.ndarray | None,
-        parent: int | None,
+        parent: np.ndarray | None,
         bases: np.ndarray,
         arena: np.ndarray,
         out: np.ndarray,
@@ -97,8 +97,8 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
                         if parents is not None:
                             entry, coming = signed(parents[unsigned(entry)]), signed(parents[unsigned(coming)])
                         if ahead:
-                            prefetch(arena, (parent + coming) * stride + tile, width)
-                        term *= load(arena, (parent + entry) * stride + tile, width)
+                            prefetch(parent, coming * stride + tile, width)
+                        term *= load(parent, entry * stride + tile, width)
                     total = accumulate(total, term)
                 store(out, (row - first) * stride + tile, total)
 

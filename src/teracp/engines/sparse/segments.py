@@ -38,6 +38,7 @@ class _Entries(NamedTuple):
     lengths: list[int]
     tuples: np.ndarray
     values: np.ndarray | None
+    in_order: bool  #: whether the tuples are sorted
 
     def columns(self, modes: Modes) -> list[int]:
         return [self.modes.index(mode) for mode in sorted(modes)]
@@ -47,9 +48,9 @@ def build(cells: Cells, plan: SparsePlan, threads: Threads) -> dict[Modes, Segme
     """Every edge's segments, by the child's modes."""
     edges, built = dict(plan.edges), {}
 
-    def descend(parent: Node, tuples: np.ndarray, values: np.ndarray | None) -> None:
+    def descend(parent: Node, tuples: np.ndarray, values: np.ndarray | None, in_order: bool) -> None:
         modes = sorted(parent.modes)
-        entries = _Entries(modes, [cells.shape[mode] for mode in modes], _read_only(tuples), values)
+        entries = _Entries(modes, [cells.shape[mode] for mode in modes], _read_only(tuples), values, in_order)
         for child in parent.children:
             edge, kept = edges[child.modes], entries.columns(child.modes)
             if not edge.merging:
@@ -61,9 +62,9 @@ def build(cells: Cells, plan: SparsePlan, threads: Threads) -> dict[Modes, Segme
             segments, below = arrange(entries, kept, edge, cells.copy_dtype, threads)
             built[child.modes] = _in_bundles(segments, threads) if edge.bundling else segments
             if child.children:
-                descend(child, below(), None)
+                descend(child, below(), None, edge.merging or (in_order and kept == list(range(len(kept)))))
 
-    descend(plan.tree, cells.coords, _read_only(cells.values))
+    descend(plan.tree, cells.coords, _read_only(cells.values), True)
     return built
 
 
@@ -95,7 +96,7 @@ def _by_counting(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype
     tuples, root, lengths = entries.tuples, entries.values is not None, [entries.lengths[column] for column in kept]
     numbers = np.dtype(index_dtype(len(tuples) + 1))
     starts, shared_starts = _count(entries, kept, numbers, threads)
-    in_order = root and kept == list(range(len(kept)))
+    in_order = entries.in_order and kept == list(range(len(kept)))
     cursors = None if in_order else shared_starts
     if len(kept) > 1:
         used = np.flatnonzero(np.diff(starts))
@@ -104,7 +105,8 @@ def _by_counting(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype
         via = None if cursors is None else _pack(entries, kept, cursors, (), numbers, threads)[1]
         segments = Segments(starts, via, tuples.reshape(-1), kept[0], entries.values, None)
     else:
-        index, carried = _pack(entries, kept, cursors, edge.groups, dtype if root else numbers, threads)
+        carrying = dtype if root else None if in_order else numbers
+        index, carried = _pack(entries, kept, cursors, edge.groups, carrying, threads)
         segments = Segments(starts, None, index, None, carried if root else None, None if root else carried)
 
     def below() -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from ...core.algebra import Factors, khatri_rao
 from ...core.seams import Consumer, Result
 from ...machine.arrays import CACHE_BYTES
+from ...machine.memory import aligned_zeros
 from ...machine.threads import Threads, shares
 from ..tree import Node, Traversal
 from . import kernels
@@ -63,8 +64,11 @@ class TreeEngine:
         sizes: dict[Hashable, int] = {g: math.prod(len(factors[mode]) for mode in g) for g in sorted(self._merged)}
         # One buffer per depth: only one root-to-leaf path of values is alive.
         self._depth = {child.modes: depth + 1 for _, child, depth in plan.tree.edges() if child.children}
+        heights: dict[int, int] = {}
         for modes, depth in self._depth.items():
-            sizes[depth] = max(sizes.get(depth, 0), self._rows(modes))
+            heights[depth] = max(heights.get(depth, 0), self._rows(modes))
+        # Apart from the arena, so that the factors can outlive them.
+        self._nodes = {depth: aligned_zeros(height, row.stride, row.dtype) for depth, height in heights.items()}
         self._arena = Arena(factors, row, sizes, threads)
         self.factors = self._arena.factors
         self._stale = set(self._merged)
@@ -88,9 +92,9 @@ class TreeEngine:
     def _bind(self, modes: Modes, depth: int) -> tuple[Callable[..., None], list[Task], set[Modes]]:
         """An edge's kernel with all but the task and the output filled in, its tasks, and its tables."""
         segments, rows, groups = self._segments[modes], self._arena.rows, self._groups[modes]
-        gathered = sum(self._arena.region[name].nbytes for name in (*groups, depth) if name)
+        bases, parent = np.array([self._arena.base[group] for group in groups]), self._nodes.get(depth)
+        gathered = sum(self._arena.region[group].nbytes for group in groups) + (0 if parent is None else parent.nbytes)
         kernel = self._kernel(len(groups), depth, gathered <= CACHED_BYTES and segments.via is None)
-        bases, parent = np.array([self._arena.base[group] for group in groups]), self._arena.base.get(depth)
         starts = np.arange(self._rows(modes) + 1) if segments.starts is None else segments.starts
         tasks = schedule(starts, self._block if len(modes) == 1 else len(starts), self._threads.count)
         return (
@@ -113,7 +117,7 @@ class TreeEngine:
         return [consume(slice(None), whole[:, :columns], None)]
 
     def _fill_node(self, parent: Node, child: Node, _: None) -> None:
-        self._run(child.modes, self._arena.region[self._depth[child.modes]], None)
+        self._run(child.modes, self._nodes[self._depth[child.modes]], None)
 
     def _run(self, modes: Modes, out: np.ndarray | None, consume: Callable[[Any, np.ndarray], Any] | None) -> list[Any]:
         """Compute a node, into ``out`` or block by block for ``consume``."""
