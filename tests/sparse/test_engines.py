@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import reference
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import teracp
@@ -14,7 +14,7 @@ from teracp.core.seams import Layout, collect
 from teracp.core.sorting import sort_order
 from teracp.engines.gpu.card import opened
 from teracp.engines.resources import Resources
-from teracp.engines.sparse import plan, tree_engine
+from teracp.engines.sparse import bundles, plan, tree_engine
 from teracp.engines.sparse.cells import RowFormat, rows_in_use
 from teracp.engines.tree import Node
 from teracp.machine.arrays import host
@@ -103,6 +103,34 @@ def test_ranks_and_precisions(scheme, rank, dtype):
 @pytest.mark.parametrize("shape", [(9, 70_000, 80_000), (6, 5, 400, 7, 300), (300,) * 9, (2, 50) * 16])
 def test_long_modes_tables_and_high_orders(scheme, shape):
     check(tensor(shape, 30_000 if len(shape) < 9 else 500), 5, scheme, 2)
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((9, 14, 300), 5), ((3, 40, 7, 2000), 5), ((200, 6, 500), 110)])
+@given(threads=st.sampled_from([1, 2, 7]), seed=st.integers(0, 99))
+@settings(max_examples=6)
+def test_bundles(shape, rank, threads, seed):
+    X = tensor(shape, 6000, seed)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "BUNDLING_ENTRIES", 0)
+        patch.setattr(plan, "CALL", 1e9)  # so that the tree is flat, and has no tables
+        patch.setattr(bundles, "WORTHWHILE", 0)
+        patch.setattr(bundles, "STEP", 200)
+        check(X, rank, "tree", threads, seed)
+    (built,) = rows_in_use(X)[0].built.values()
+    for edge in built.values():
+        keys = edge.indices.reshape(X.nnz, -1)[:, edge.shared]
+        for start, end, stop in zip(edge.starts, edge.bundle_ends, edge.starts[1:]):
+            assert not np.ptp(keys[start:end].reshape(-1, plan.BUNDLE), axis=1).any()
+            assert np.bincount(keys[end:stop]).max(initial=0) < plan.BUNDLE  # none was missed
+
+
+def test_a_row_too_long_for_bundles_is_left_as_it_is():
+    starts = np.cumsum([0, plan.LONGEST_BUNDLED + 1, plan.LONGEST_BUNDLED])
+    index = np.random.default_rng(0).integers(9, size=(starts[-1], 2), dtype=np.uint16)
+    values, before = index.sum(axis=1, dtype=np.float32), index.copy()
+    found = bundles.bundled(starts, index.reshape(-1), values, Threads(1))
+    assert found.ends[0] == 0 and np.array_equal(index[: starts[1]], before[: starts[1]])
+    assert found.ends[1] > starts[2] - 9 * plan.BUNDLE and np.array_equal(values, index.sum(axis=1))
 
 
 @given(

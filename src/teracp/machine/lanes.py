@@ -36,7 +36,7 @@ def lane_sum(_: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_some(_: Any, array: Any, offset: Any, count: Any, width: Any) -> Any:
-    """At most ``count`` numbers from ``array.flat[offset:]`` in float64, and then zeros. ``width`` is a power of two."""
+    """At most ``count`` numbers of ``array.flat[offset:]`` in float64, then zeros. ``width`` is a power of two."""
     lanes = width.literal_value
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

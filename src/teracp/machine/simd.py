@@ -152,7 +152,9 @@ def accumulate(_: Any, total: Any, term: Any) -> Any:
     """``total + term``, not fused with the product that made the term: a chain of plain sums waits half as long."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _by_part(builder, functools.partial(builder.fadd, flags=["nsz"]), *args)  # with no flag, Numba adds its own
+        return _by_part(
+            builder, functools.partial(builder.fadd, flags=["nsz"]), *args
+        )  # with no flag, Numba adds its own
 
     return total(total, term), emit
 

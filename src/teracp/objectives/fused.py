@@ -55,12 +55,13 @@ def _add_product(
 
 @kernel
 def _invert(gram: np.ndarray, shift: float, relax: float, matrices: np.ndarray) -> float:
-    """The first two ``matrices`` get ``-gram``, and ``relax`` times its shifted inverse. Returns its condition, roughly.
+    """Give the first two ``matrices`` ``-gram``, and ``relax`` times its shifted inverse. Returns its rough condition.
 
     With gram = L D L', the other two hold D L' and the inverse of L.
     """
     rank = len(gram)
-    side, one = matrices.shape[1] // rank, signed(1)
+    side = matrices.shape[1] // rank
+    one, whole = signed(1), np.bool_(False)  # as plain literals, they would have ``_add_product`` compiled again
     negated, inverse, upper, undone = matrices[0], matrices[1], matrices[2], matrices[3]
     multipliers, condition = inverse, 0.0  # its first row is free until the end
     for r in range(rank):
@@ -86,7 +87,7 @@ def _invert(gram: np.ndarray, shift: float, relax: float, matrices: np.ndarray) 
         multipliers[r], weight = 0.0, splat(upper, relax / upper[r * side + r], WIDTH)
         for at in range(r * side, (r + 1) * side, WIDTH):
             store(upper, at, load(undone, at, WIDTH) * weight)
-    _add_product(upper, one, side, undone, inverse, rank, rank, side, rank < 0)
+    _add_product(upper, one, side, undone, inverse, rank, rank, side, whole)
     for r in range(rank):
         condition = max(condition, inverse[r * side + r] * gram[r, r] / relax)
     return condition
@@ -94,11 +95,17 @@ def _invert(gram: np.ndarray, shift: float, relax: float, matrices: np.ndarray) 
 
 @kernel
 def _move(
-    rhs: np.ndarray, rows: np.ndarray, matrices: np.ndarray, relax: float, direct: bool, following: bool, sums: np.ndarray
+    rhs: np.ndarray,
+    rows: np.ndarray,
+    matrices: np.ndarray,
+    relax: float,
+    direct: bool,
+    following: bool,
+    sums: np.ndarray,
 ) -> None:
     """The new rows are ``old + (rhs - old @ gram) @ inverse`` or, ``direct``, the same with that multiplied out."""
     rank, negated, inverse = rows.shape[1], matrices[0], matrices[1]
-    side, one = len(negated) // rank, signed(1)
+    side, one, whole, lower = len(negated) // rank, signed(1), np.bool_(False), np.bool_(True)
     rhs_stride, stride, size = rhs.strides[0] // rhs.itemsize, rows.strides[0] // rows.itemsize, BATCH * side
     room = np.zeros(4 * size + rank * side + LANES)
     room = room[-signed(room.ctypes.data) // 8 % LANES :]  # on a cache line
@@ -119,8 +126,8 @@ def _move(
             for column in range(0, rank, LANES):
                 prefetch(rows, row * stride + column, 1)
         if not direct:
-            _add_product(old, side, one, negated, slope, count, rank, side, rank < 0)
-        _add_product(slope, side, one, inverse, new, count, rank, side, rank < 0)
+            _add_product(old, side, one, negated, slope, count, rank, side, whole)
+        _add_product(slope, side, one, inverse, new, count, rank, side, whole)
         for column in range(0, rank, LANES):
             for row in range(count):
                 at = row * side + column
@@ -131,10 +138,10 @@ def _move(
                 else:
                     total += moved * load(given, at, LANES)
         if following:
-            _add_product(slope, side, one, negated, given, count, rank, side, rank < 0)
+            _add_product(slope, side, one, negated, given, count, rank, side, whole)
             for at in range(0, count * side, LANES):
                 total += (load(new, at, LANES) - load(old, at, LANES)) * load(given, at, LANES)
-        _add_product(new, one, side, new, gram, rank, count, side, rank > 0)
+        _add_product(new, one, side, new, gram, rank, count, side, lower)
     square = 0.0
     for r in range(rank):
         for s in range(r + 1):

@@ -56,7 +56,7 @@ class LeastSquares:
 
         def is_benign(inverse: np.ndarray) -> bool:
             condition = (inverse.diagonal() * shifted.diagonal()).max() / relax
-            return gram.diagonal().all() and condition <= BENIGN[self.dtype.itemsize]
+            return bool(gram.diagonal().all()) and condition <= BENIGN[self.dtype.itemsize]
 
         def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
             if 2 * len(rhs) < len(gram):  # fewer rows than an inverse is worth
@@ -77,7 +77,12 @@ class LeastSquares:
 
 def _shifted(gram: np.ndarray, shift: float) -> np.ndarray:
     """A copy that can be inverted: its diagonal is raised, and is 1 where it was zero."""
-    if gram.ndim == 2 and len(gram) <= SMALL_RANK and not on_card(gram) and np.count_nonzero(gram.diagonal()) == len(gram):
+    if (
+        gram.ndim == 2
+        and len(gram) <= SMALL_RANK
+        and not on_card(gram)
+        and np.count_nonzero(gram.diagonal()) == len(gram)
+    ):
         return gram * _raising(len(gram), shift)
     shifted = gram.copy()
     diagonal = shifted.reshape(*gram.shape[:-2], -1)[..., :: gram.shape[-1] + 1]

@@ -38,7 +38,9 @@ class Point:
         self._problem, self._objective, self._engine = problem, objective, engine
         self.factors = factors = self._engine.factors
         self.dtype, self._xp = factors[0].dtype, namespace(factors[0])
-        self._fusing = problem.compiled and not problem.coverage and factors[0].shape[1] <= FUSED_RANK[self.dtype.itemsize]
+        self._fusing = (
+            problem.compiled and not problem.coverage and factors[0].shape[1] <= FUSED_RANK[self.dtype.itemsize]
+        )
         self.free = [mode for mode in problem.order if mode in objective.free]
         self._scalable = [mode for mode in self.free if mode in objective.scalable]
         self.grams = [problem.layout.sum(gram(factor)) for factor in factors]

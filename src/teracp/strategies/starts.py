@@ -84,23 +84,23 @@ def random_factors(problem: Problem, request: Request, rank: int, purpose: int, 
 
     Every other start is centred on zero: data of mixed signs is nearly orthogonal to positive ones.
     """
-    factors = []
-    for mode, length in enumerate(problem.shape):
-        factor = _uniform(request.rng(purpose, number, mode), length, rank, problem.layout.owned(mode))
+    owned = [problem.layout.owned(mode) for mode in range(len(problem.shape))]
+    ends = np.cumsum([length if rows is None else len(rows) for length, rows in zip(problem.shape, owned)])
+    factors = np.split(np.empty((ends[-1], rank)), ends[:-1])  # one large block goes back to the system when freed
+    for mode, factor in enumerate(factors):
+        _draw(request.rng(purpose, number, mode), problem.shape[mode], owned[mode], factor)
         if number % 2 and mode not in request.objective.keep_sign:
             factor -= 0.5
-        factors.append(factor)
     return factors
 
 
-def _uniform(rng: np.random.Generator, length: int, rank: int, rows: np.ndarray | None) -> np.ndarray:
+def _draw(rng: np.random.Generator, length: int, rows: np.ndarray | None, factor: np.ndarray) -> None:
     if rows is None:
-        return rng.random((length, rank))
-    factor = np.empty((len(rows), rank))
+        rng.random(out=factor)
+        return
     for part in spans(length, DRAWN_ROWS):
         low, high = np.searchsorted(rows, [part.start, part.stop])
-        factor[low:high] = rng.random((part.stop - part.start, rank))[rows[low:high] - part.start]
-    return factor
+        factor[low:high] = rng.random((part.stop - part.start, factor.shape[1]))[rows[low:high] - part.start]
 
 
 def hosvd_start(problem: Problem, request: Request) -> Factors:

@@ -108,4 +108,6 @@ def _reorder(
             values[unsigned(low + e)] = value_room[unsigned(sources[unsigned(e)])]
         for column in range(width):
             for e in range(count):
-                index[unsigned((low + e) * width + column)] = index_room[unsigned(sources[unsigned(e)] * width + column)]
+                index[unsigned((low + e) * width + column)] = index_room[
+                    unsigned(sources[unsigned(e)] * width + column)
+                ]

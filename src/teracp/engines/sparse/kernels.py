@@ -25,12 +25,16 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
     """``out[i] = sum over the entries e of row i: values[e] * product over k: arena[bases[k] + index[e, k]]``.
 
     This one kernel is the COO scheme and every edge of a dimension tree. It does entries ``begin`` to
-    ``end`` of rows ``first`` to ``last``, and writes row ``first`` at ``out[0]``. Arguments that are
-    None are compiled away: ``starts`` (a row for each entry), ``values`` (all ones), ``via`` (the entries'
-    order, if not as stored) and ``skip`` (a column of ``index`` that is not gathered). Below the root of a
-    tree, the product also takes ``parent[parents[e]]``, or without ``parents``, ``parent[e]``.
-    A row's entries before its ``bundle_ends`` are in bundles, each with one index in the column ``shared``, and a
-    task starts between bundles. ``gathers`` is 0 for a run-time count, and ``ahead`` is 0 for no prefetching.
+    ``end`` of rows ``first`` to ``last``, and writes row ``first`` at ``out[0]``. ``gathers`` is 0 for a
+    run-time count, and ``ahead`` is 0 for no prefetching. Arguments that are None are compiled away:
+
+    - ``starts``. Without it there is a row for each entry.
+    - ``values``. Without them all are ones.
+    - ``via``: the entries' order, if not as stored.
+    - ``skip``: where the child's own columns begin in ``index``, if that is the tensor's own. They are not gathered.
+    - ``bundle_ends``: a row's entries before it are in bundles, each with one index in the column ``shared``.
+      A task starts between bundles.
+    - ``parent``: below the root, the product also takes ``parent[parents[e]]``, or without ``parents``, ``parent[e]``.
     """
 
     @kernel
@@ -55,6 +59,8 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
         count = gathers if gathers else len(bases)
         stride = arena.shape[1] if tiled else width
         columns = count if skip is None else count + 1
+        if skip is not None and starts is None and values is not None:  # an inner node has several columns
+            columns = len(index) // max(len(values), 1)
         for row in range(first, last):
             low, high = row, row + 1
             if starts is not None:
@@ -88,7 +94,7 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
                             prefetch(values, later, 1)
                     term = splat(arena, 1 if values is None else values[unsigned(entry)], width)
                     for k in range(count):
-                        column = k if skip is None else k + (k >= skip)
+                        column = k if skip is None else k + (k >= skip) * (columns - count)
                         base = bases[unsigned(k)] * stride + tile
                         if ahead:
                             prefetch(arena, base + signed(index[unsigned(coming * columns + column)]) * stride, width)

@@ -163,16 +163,21 @@ class _Trees:
                 break
             groups = merged
         writing = 0 if len(child) == 1 else rows * (BRANCH + 1.5 * self._gather([rows]))
-        # The tensor's own arrays are sorted by mode 0. A copy must be narrower than they, and be read often.
-        copy_pays = max(self.shape[1:]) <= TABLE_ROWS and self.sweeps > FEW_SWEEPS
-        in_place = root and child == (0,) and len(groups) == self.order - 1 and not copy_pays
         merging = len(child) == 1 or rows < entries
+        in_place = root and len(groups) == len(parent) - len(child) and self._reads_in_place(child, merging)
         short_tables = len(groups) > 1 and max(map(self._rows, groups)) <= TABLE_ROWS
         repaid = entries >= BUNDLING_ENTRIES and self.sweeps >= BUNDLING_SWEEPS
         bundling = root and merging and not in_place and short_tables and repaid
         edge = Edge(tuple(sorted(tuple(sorted(group)) for group in groups)), not in_place, merging, bundling)
         reading = entries * (4 * self.order + 8) * STREAMING if in_place and self.sweeps <= FEW_SWEEPS else 0
         return CALL + cost(groups) + reading + writing + self._setting_up(parent, child, edge), edge
+
+    def _reads_in_place(self, child: Modes, merging: bool) -> bool:
+        """Whether the tensor's own arrays serve a child of the root that has no tables."""
+        if not merging:  # the kernel can pass over one run of columns
+            return max(child) - min(child) == len(child) - 1
+        # They are sorted by mode 0. A copy must be narrower than they, and be read often.
+        return child == (0,) and (max(self.shape[1:]) > TABLE_ROWS or self.sweeps <= FEW_SWEEPS)
 
     def _setting_up(self, parent: Modes, child: Modes, edge: Edge) -> float:
         """A sweep's share of the time to build an edge."""
@@ -213,6 +218,7 @@ class _Planner(_Trees):
 
     def tree(self, tree: Node) -> SparsePlan:
         cost, size, buffers, edges = 0.0, 0, dict[int, int](), []
+        passing = 0  # bytes, while one edge is built
         for parent, child, depth in tree.edges():
             price, edge = self.edge(parent.modes, child.modes)
             entries, tables = self._count(parent.modes), [self._rows(group) for group in edge.groups]
@@ -221,11 +227,18 @@ class _Planner(_Trees):
                 edge.copied * entries * (per_entry + (4 * edge.merging if depth else self.cells.copy_dtype.itemsize))
             )
             size += sum(self._rows(group) for group in edge.groups if len(group) > 1) * self.row.size
+            if edge.bundling:
+                size += 8 * self._count(child.modes)
+                passing = max(passing, self.threads.count * (LONGEST_BUNDLED * (per_entry + 12) + 8 * TABLE_ROWS))
+            if child.children and edge.merging and not is_countable(self._rows(child.modes), entries):
+                passing = max(passing, entries * (per_entry - 8))  # the unsorted index, where the keys were
             if child.children:
                 size += 8 * self._count(child.modes) * edge.merging
                 buffers[depth] = max(buffers.get(depth, 0), self._count(child.modes))
             edges.append((child.modes, edge))
-        building = len(self.cells) * 4 + buffers.get(0, 0) * 4 * self.order + 8 * len(self.cells) * bool(buffers)
+        building = (
+            len(self.cells) * 4 + buffers.get(0, 0) * 4 * self.order + 8 * len(self.cells) * bool(buffers) + passing
+        )
         # The error of a float32 fit is measured by a second engine, in float64.
         size += max(sum(buffers.values()) * self.row.size * (3 if self.row.dtype.itemsize == 4 else 1), building)
         return SparsePlan("tree", tree, tuple(edges), (), cost, self.common + size)

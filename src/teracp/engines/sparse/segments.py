@@ -87,8 +87,12 @@ _Arranged = tuple[Segments, Callable[[], np.ndarray]]
 
 def _as_they_are(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype, threads: Threads) -> _Arranged:
     """The child has a row for each entry."""
-    index, values = _pack(entries, kept, None, edge.groups, None if entries.values is None else dtype, threads)
-    return Segments(None, None, index, None, values, None), lambda: _select(entries, None, kept, threads)
+    if edge.copied:
+        index, values = _pack(entries, kept, None, edge.groups, None if entries.values is None else dtype, threads)
+        segments = Segments(None, None, index, None, values, None)
+    else:
+        segments = Segments(None, None, entries.tuples.reshape(-1), kept[0], entries.values, None)
+    return segments, lambda: _select(entries, None, kept, threads)
 
 
 def _by_counting(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype, threads: Threads) -> _Arranged:

@@ -86,8 +86,10 @@ class TreeEngine:
         return kernels.gather_sum(row.width, row.tiles > 1, unrolled, ahead)
 
     def _rows(self, modes: Modes) -> int:
-        starts, _, indices, *_ = self._segments[modes]
-        return len(indices) // len(self._groups[modes]) if starts is None else len(starts) - 1
+        starts, _, indices, _, values, *_ = self._segments[modes]
+        if starts is not None:
+            return len(starts) - 1
+        return len(indices) // len(self._groups[modes]) if values is None else len(values)
 
     def _bind(self, modes: Modes, depth: int) -> tuple[Callable[..., None], list[Task], set[Modes]]:
         """An edge's kernel with all but the task and the output filled in, its tasks, and its tables."""
