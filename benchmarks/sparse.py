@@ -1,6 +1,7 @@
 """Sparse CP-ALS on .tns files, beside SPLATT, ALTO and pygenten."""
 
 import argparse
+import copy
 import re
 import statistics
 import sys
@@ -21,12 +22,14 @@ from common import (
     process,
     row,
     run_parts,
+    timed,
 )
 
 import teracp
 
 SPLATT_SETTINGS = [["--csf", "all"], ["--csf", "two"], ["--csf", "two", "--tile"]]
 ALTO_ORDERS = 5
+LONG_FIT = 30  # sweeps, for which a fit is set up as for any greater number
 
 
 def splatt_command(arguments, file, rank, sweeps, settings):
@@ -65,7 +68,7 @@ def sweeps(arguments):
         X = teracp.load(file)
         count = 5 if X.nnz > 500_000 else 100
         for rank in arguments.ranks:
-            ours, model = our_sweep(X, rank, 2 * count)
+            ours, model = our_sweep(X, rank, max(2 * count, LONG_FIT))
             times, fits = {}, [1 - model.info.history[count - 1]]
             if arguments.alto and X.ndim <= ALTO_ORDERS:
                 times["ALTO"], fit = alto(arguments, file, rank, count)
@@ -92,7 +95,7 @@ def engines(arguments):
     header("tensor", "auto", "tree", "csf", "coo", "auto over the best", "one thread", "non-negative")
     for file in arguments.files:
         X = teracp.load(file)
-        count = 12 if X.nnz > 500_000 else 100
+        count = LONG_FIT if X.nnz > 500_000 else 100
         times = [our_sweep(X, 16, count, method=teracp.ALS(name, False))[0] for name in ("coo", "csf", "tree", "auto")][
             ::-1
         ]
@@ -100,6 +103,20 @@ def engines(arguments):
             against(times[0], our_sweep(X, 16, count, **option)[0]) for option in ({"threads": 1}, {"nonneg": True})
         )
         row(file.stem, *times, times[0] / min(times), *others)
+
+
+def setup(arguments):
+    """Seconds of a whole call at rank 16 but for its sweeps, and of a sweep, by how many sweeps are asked for."""
+    header("tensor", "5 sweeps: the rest", "a sweep", f"{LONG_FIT + 1} sweeps: the rest", "a sweep")
+    for file in arguments.files:
+        X, cells = teracp.load(file), []
+        for count in (4, LONG_FIT):
+            runs = []
+            for _ in range(4):  # a copy has nothing prepared, and the first run loads the kernels
+                seconds, (sweep, _) = timed(lambda X=X, count=count: our_sweep(copy.copy(X), 16, count))
+                runs.append((seconds - (count + 1) * sweep, sweep))
+            cells += np.median(runs[1:], axis=0).tolist()
+        row(file.stem, *cells)
 
 
 def fit_command(file, *options):
@@ -167,7 +184,7 @@ def scale(arguments):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sweeps, engines, memory, whole, scale)}
+    parts = {part.__name__: part for part in (sweeps, setup, engines, memory, whole, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=lambda name: Path(name).resolve())
     parser.add_argument("--splatt", type=lambda name: Path(name).resolve(), help="its binary")

@@ -207,17 +207,18 @@ def test_column_extremes(rows, columns, seed):
     np.testing.assert_array_equal(column_extremes(matrix), (matrix.min(axis=0), matrix.max(axis=0)))
 
 
-@pytest.mark.parametrize("scheme", ["coo", "csf", "tree"])
+@pytest.mark.parametrize(("scheme", "sweeps"), [("coo", 2), ("csf", 100), ("tree", 2), ("tree", 100)])
 @pytest.mark.parametrize("shape", [(900, 800, 700), (90_000, 80, 70_000), (3000,) * 8])
-def test_predicted_memory_is_a_bound(scheme, shape):
-    method = teracp.ALS(scheme)
-    teracp.cp(tensor(shape, 500_000), 16, method=method, max_iter=1)  # compiles
+def test_predicted_memory_is_a_bound(scheme, shape, sweeps, monkeypatch):
+    monkeypatch.setattr(plan, "BUNDLING_ENTRIES", 100_000)
+    options = {"method": teracp.ALS(scheme), "max_iter": sweeps, "tol": 0.9, "threads": 2}
+    teracp.cp(tensor(shape, 500_000), 16, **options)  # compiles
     X = tensor(shape, 500_000)
     predicted = plan.plan(
-        rows_in_use(X)[0], RowFormat.of(16, X.dtype), scheme, tuple(range(X.ndim)), 1 << 40, Threads(2)
+        rows_in_use(X)[0], RowFormat.of(16, X.dtype), scheme, tuple(range(X.ndim)), 1 << 40, Threads(2), sweeps=sweeps
     ).memory
     tracemalloc.start()
-    teracp.cp(X, 16, method=method, max_iter=2, threads=2)
+    teracp.cp(X, 16, **options)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert predicted / 2.5 < peak <= predicted
