@@ -9,6 +9,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import numba
 import numpy as np
 import threadpoolctl
 from common import THREADS, add_parts, header, process, row, run_parts, save_plot, timed
@@ -19,6 +20,7 @@ from teracp.gallery import Planted, planted
 
 HERE = Path(__file__).parent
 MEASURED = {"Streamed": [], "Paracomp": []}
+NOISE_BITS = 17  # the table stays in a core's cache
 
 
 class OwnSource:
@@ -30,6 +32,32 @@ class OwnSource:
     def __getitem__(self, box):
         a, b, c = (factor[part] for factor, part in zip(self._factors, box))
         return ((a[:, None] * b).reshape(-1, a.shape[1]) @ c.T).reshape(len(a), len(b), len(c))
+
+
+@numba.njit(nogil=True)
+def add_stretches(block, table, corner, length):
+    for i in range(block.shape[0]):
+        for j in range(block.shape[1]):
+            bits = np.uint64((corner[0] + i) * length + corner[1] + j) * np.uint64(0x9E3779B97F4A7C15)
+            bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+            stretch, fiber = table[np.int64(bits >> np.uint64(64 - NOISE_BITS)) + corner[2] :], block[i, j]
+            for k in range(len(fiber)):
+                fiber[k] += stretch[k]
+
+
+class CheapNoise:
+    """A planted tensor plus Gaussian noise: each fiber takes a stretch of one table, from a hashed place."""
+
+    def __init__(self, truth, noise):
+        self.shape, self.dtype, self._truth = truth.shape, truth.dtype, truth
+        table = np.random.default_rng(0).standard_normal(2**NOISE_BITS)
+        table = noise * (table - table.mean()) / table.std()
+        self._table = np.resize(table, len(table) + self.shape[2]).astype(self.dtype)
+
+    def __getitem__(self, box):
+        block = self._truth[box]
+        add_stretches(block, self._table, tuple(part.start for part in box), self.shape[1])
+        return block
 
 
 def production(source, slabs=100):
@@ -68,6 +96,31 @@ def sizes(arguments):
         name = f"{length:,}^3" + ", a user's source" * (kind == "own")
         row(name, seconds, length**3 / seconds / 1e9, ratio, f"{passes:.4f}", mse, peak // 10**6)
         MEASURED["Streamed"] += [(length**3, seconds)] * (kind != "own")
+
+
+def noisy(arguments):
+    """Streamed on rank 5 plus noise of 0.2, in float32. Least squares has the MSE noise^2 * unknowns / entries."""
+    header("tensor", "seconds", "passes", "producing it, s", "a pass over that", "MSE", "over least squares'")
+    for length in arguments.lengths:
+        truth = planted((length,) * 3, 5, dtype="float32")
+        source = CheapNoise(truth, 0.2)
+        source[0:1, 0:1, 0:1]  # compiles it
+        seconds, model = timed(lambda: teracp.cp(source, 5, method=teracp.Streamed()))
+        passes, mse, producing = model.info.passes, truth.mse(model), production(source)
+        least = 0.2**2 * 5 * (3 * length - 2) / length**3
+        row(f"{length:,}^3", seconds, f"{passes:.4f}", producing, seconds / passes / producing, mse, f"{mse / least:.3f}")
+
+
+def positive(arguments):
+    """Streamed on factors that are uniform in [0, 1], so that noise outweighs what tells the components apart."""
+    header("tensor", "rank", "noise", "passes", "MSE over least squares'")
+    for shape, rank, noise in (((400,) * 3, 8, 0.1), ((600, 200, 300), 5, 0.2), ((60, 70, 80, 50), 6, 0.05)):
+        rng = np.random.default_rng(0)
+        truth = Planted(np.ones(rank), [rng.random((n, rank)) for n in shape], noise)
+        X = truth[...]
+        model, optimum = teracp.cp(X, rank, method=teracp.Streamed()), teracp.cp(X, rank, init=truth.model(), tol=1e-10)
+        ratio = truth.mse(model) / truth.mse(optimum)
+        row(" x ".join(map(str, shape)), rank, noise, model.info.passes, f"{ratio:.3f}")
 
 
 def hard(arguments):
@@ -173,7 +226,7 @@ def draw(panel):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sizes, hard, stores, paracomp)}
+    parts = {part.__name__: part for part in (sizes, noisy, positive, hard, stores, paracomp)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lengths", nargs="+", type=int, default=[1000, 3000, 5000, 10_000])
     parser.add_argument("--folder", help="with 16 GB free, on the disk to measure")

@@ -150,5 +150,6 @@ def workload(name: str, *, entries: int | None = None, seed: int = 0) -> Events:
     """The events of one of the benchmarks' tensors, or another number of ``entries`` from the same law."""
     if name not in WORKLOADS:
         raise ValueError(f"no workload is named {name!r}: there are {', '.join(WORKLOADS)}")
-    settings = WORKLOADS[name]._asdict() | ({} if entries is None else {"entries": entries})
-    return Events(**settings, seed=seed)
+    shape, usual, skew, communities, compact = WORKLOADS[name]
+    entries = usual if entries is None else entries
+    return Events(shape, entries, skew=skew, communities=communities, compact=compact, seed=seed)

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ..core.algebra import Factors, gram, hadamard, inner, least_loss
+from ..core.algebra import Factors, gram, hadamard, inner, least_loss, reconstruct
 from ..core.seams import Coverage, Slope, Survey
 from ..core.source import Source
 from ..engines.dense.compress import Tucker
@@ -32,7 +32,7 @@ from .outcome import Outcome
 from .request import Request
 from .search import settled
 from .starts import Start, starting_point
-from .stream_starts import from_sample, from_sketch
+from .stream_starts import bases_of, from_sample, from_sketch, is_white, sharpened, with_point
 
 FIRST_DAMPING = 1e-4  # a start that has come this far is good
 START_COPIES = 2  # of the factors, that a start of the user's adds
@@ -120,6 +120,7 @@ class _Fit:
         self._passes, self._layout = Passes(scanner), scanner.resources.layout
         self._guess: Factors | None = None  # for the gaps: the last point, without any component that lay in them
         self._false_rounds = 0  # in a row in which one did
+        self._guide: Factors | None = None  # for the sketch: a model of the sample that is too rough to start from
         self._bases: Factors = []
         self._best, self._slope = Step([], math.inf, math.inf), Slope(math.inf, [])
         self._offers = 0
@@ -141,15 +142,16 @@ class _Fit:
 
     def _sample(self) -> Stage:
         request = self._request
-        plain = not (request.objective.restrictions or request.has_start or request.starts)
-        sampled = (
-            from_sample(self._passes, request) if plain and self._scanner.passes_left >= policy.SAMPLE_PASSES else None
-        )
+        allowed = not (request.has_start or request.starts) and self._scanner.passes_left >= policy.SAMPLE_PASSES
+        sampled = from_sample(self._passes, request) if allowed else None
         if sampled is None:
             return False
-        factors, exact = self._balanced(sampled[0]), EXACT[self._passes.dtype.itemsize]
+        if request.objective.restrictions or not sampled.promising:
+            self._guide = sampled.factors
+            return False
+        factors, exact = self._balanced(sharpened(self._passes, sampled)), EXACT[self._passes.dtype.itemsize]
         size = float(hadamard([gram(factor) for factor in factors]).sum())
-        if sampled[1] < exact and request.tol != 0:  # probably exact, and then no gradient is needed
+        if sampled.error < exact and request.tol != 0:  # probably exact, and then no gradient is needed
             error2 = self._passes.error2(factors)
             if self._layout.agree(error2 <= exact**2 * size < math.inf):
                 self._surveyed(Survey(self._layout.agree(size + error2)))
@@ -169,16 +171,21 @@ class _Fit:
     def _sketch(self) -> Stage:
         request = self._request
         wanted = not (request.objective.restrictions or request.has_start or request.starts)
-        factors, self._bases, glance = from_sketch(self._passes, request, wanted)
+        factors, ranges, glance = from_sketch(self._passes, request, wanted, self._guide)
         if not glance.norm2:
             return True
         self._passes = Passes(self._scanner, glance.scale, glance.gaps)
         self._request = self._asked.but(objective=self._asked.objective.for_scale(glance.scale))
         if not glance.gaps:
             self._surveyed(Survey(glance.norm2, glance.scale))
+        self._bases = bases_of(ranges, self._scanner.plan.core)
         if request.has_start:
             factors = self._asked_start(Survey(glance.norm2, glance.scale), must=factors is not None)
-        return factors is not None and (yield from self._measure(self._request.objective.feasible(factors)))
+        if factors is not None and (yield from self._measure(self._request.objective.feasible(factors))):
+            return True
+        if self._slope.gradients and wanted and not glance.gaps and glance.scale == 1:
+            self._bases = bases_of(with_point(ranges, self._best.factors, self._slope), self._scanner.plan.core)
+        return False
 
     def _asked_start(self, survey: Survey, must: bool) -> Factors | None:
         """A whole model is measured as it is. Any other goes to the compressed copy, if a pass is left for one."""
@@ -203,13 +210,22 @@ class _Fit:
                 stacks = [np.hstack(parts) for parts in zip(self._best.factors, self._slope.gradients, bases)]
                 self._bases = bases = [np.linalg.qr(stack[:, : old.shape[1]])[0] for stack, old in zip(stacks, bases)]
             tucker = Tucker(self._passes.core(bases, self._guess), bases)
-            if (yield from self._measure(self._on_core(tucker, warm))):
+            if (yield from self._measure(self._on_core(tucker, warm))) or self._leaves_only_noise(tucker):
                 break
             gained = self._best.objective <= (1 - policy.RECOMPRESS) ** 2 * before
             if not gained and not 0 < self._false_rounds <= policy.FALSE_FILLS:
                 break
             warm = True
         return True
+
+    def _leaves_only_noise(self, tucker: Tucker) -> bool:
+        if self._passes.gaps or not self._best.factors:
+            return False
+        inside = [tucker.project(mode, factor) for mode, factor in enumerate(self._best.factors)]
+        residual = tucker.core - reconstruct(inside)
+        free = residual.size - self._request.rank * sum(residual.shape)
+        in_core, in_data = float(inner(residual, residual)), self._slope.error2
+        return self._layout.agree(is_white(in_core, free, in_data, self.problem.entries))
 
     def _on_core(self, tucker: Tucker, warm: bool) -> Factors:
         """Guesses in the gaps may have hidden a component, so with those every round is a race."""
