@@ -12,16 +12,18 @@ import numpy as np
 from ...core.algebra import Factors, khatri_rao
 from ...core.seams import Consumer, Result
 from ...machine.arrays import CACHE_BYTES
+from ...machine.memory import aligned_zeros
 from ...machine.threads import Threads, shares
 from ..tree import Node, Traversal
 from . import kernels
 from .arena import Arena
 from .cells import RowFormat
-from .plan import Modes, SparsePlan
+from .plan import BUNDLE, Modes, SparsePlan
 from .segments import Segments
 
 TASKS_PER_THREAD = 5
 TASK_ENTRIES = 60_000  # at least, or handing a task to a thread costs more than it saves
+CACHED_BYTES = 1 << 21  # of the rows that an edge gathers: up to this, prefetching costs more than it saves
 
 
 class Task(NamedTuple):
@@ -47,7 +49,8 @@ def schedule(starts: np.ndarray, most_rows: int, threads: int) -> list[Task]:
     for first, last in itertools.pairwise(cuts):
         begin, size = int(starts[first]), int(starts[last] - starts[first])
         ways = size // quota if first in heavy else 1
-        tasks += [Task(first, last, begin + part.start, begin + part.stop, ways > 1) for part in shares(size, ways)]
+        bounds = [begin + part.start // BUNDLE * BUNDLE for part in shares(size, ways)] + [begin + size]
+        tasks += [Task(first, last, low, high, ways > 1) for low, high in itertools.pairwise(bounds)]
     return sorted(tasks, key=lambda task: task.begin - task.end)  # the small ones fill in at the end
 
 
@@ -61,8 +64,11 @@ class TreeEngine:
         sizes: dict[Hashable, int] = {g: math.prod(len(factors[mode]) for mode in g) for g in sorted(self._merged)}
         # One buffer per depth: only one root-to-leaf path of values is alive.
         self._depth = {child.modes: depth + 1 for _, child, depth in plan.tree.edges() if child.children}
+        heights: dict[int, int] = {}
         for modes, depth in self._depth.items():
-            sizes[depth] = max(sizes.get(depth, 0), self._rows(modes))
+            heights[depth] = max(heights.get(depth, 0), self._rows(modes))
+        # Apart from the arena, so that the factors can outlive them.
+        self._nodes = {depth: aligned_zeros(height, row.stride, row.dtype) for depth, height in heights.items()}
         self._arena = Arena(factors, row, sizes, threads)
         self.factors = self._arena.factors
         self._stale = set(self._merged)
@@ -74,19 +80,23 @@ class TreeEngine:
         """Of a leaf: the rows to hand out at once, the length of a row in memory, and the part of that to hand out."""
         return max(CACHE_BYTES // self._row.size, 1024), self._row.stride, self._arena.rank
 
-    def _kernel(self, gathers: int, depth: int) -> Callable[..., None]:
+    def _kernel(self, gathers: int, depth: int, cached: bool) -> Callable[..., None]:
         row, unrolled = self._row, gathers if gathers <= kernels.UNROLLED else 0
-        return kernels.gather_sum(row.width, row.tiles > 1, unrolled, row.ahead((unrolled or 12) + bool(depth)))
+        ahead = 0 if cached else row.ahead((unrolled or 12) + bool(depth))
+        return kernels.gather_sum(row.width, row.tiles > 1, unrolled, ahead)
 
     def _rows(self, modes: Modes) -> int:
-        starts, _, indices, *_ = self._segments[modes]
-        return len(indices) // len(self._groups[modes]) if starts is None else len(starts) - 1
+        starts, _, indices, _, values, *_ = self._segments[modes]
+        if starts is not None:
+            return len(starts) - 1
+        return len(indices) // len(self._groups[modes]) if values is None else len(values)
 
     def _bind(self, modes: Modes, depth: int) -> tuple[Callable[..., None], list[Task], set[Modes]]:
         """An edge's kernel with all but the task and the output filled in, its tasks, and its tables."""
         segments, rows, groups = self._segments[modes], self._arena.rows, self._groups[modes]
-        kernel = self._kernel(len(groups), depth)
-        bases, parent = np.array([self._arena.base[group] for group in groups]), self._arena.base.get(depth)
+        bases, parent = np.array([self._arena.base[group] for group in groups]), self._nodes.get(depth)
+        gathered = sum(self._arena.region[group].nbytes for group in groups) + (0 if parent is None else parent.nbytes)
+        kernel = self._kernel(len(groups), depth, gathered <= CACHED_BYTES and segments.via is None)
         starts = np.arange(self._rows(modes) + 1) if segments.starts is None else segments.starts
         tasks = schedule(starts, self._block if len(modes) == 1 else len(starts), self._threads.count)
         return (
@@ -109,7 +119,7 @@ class TreeEngine:
         return [consume(slice(None), whole[:, :columns], None)]
 
     def _fill_node(self, parent: Node, child: Node, _: None) -> None:
-        self._run(child.modes, self._arena.region[self._depth[child.modes]], None)
+        self._run(child.modes, self._nodes[self._depth[child.modes]], None)
 
     def _run(self, modes: Modes, out: np.ndarray | None, consume: Callable[[Any, np.ndarray], Any] | None) -> list[Any]:
         """Compute a node, into ``out`` or block by block for ``consume``."""
