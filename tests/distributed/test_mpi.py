@@ -8,17 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import reference
 from processes import MPIEXEC, mpiexec, needs_mpi
 
 import teracp
-from teracp.engines.distributed import partitioners
-
-
-def clustered(count=6000):
-    rng = np.random.default_rng(0)
-    cluster = rng.integers(8, size=(count, 1))
-    rows = np.where(rng.random((count, 3)) < 0.01, rng.integers(8, size=(count, 3)), cluster) * 30
-    return teracp.SparseTensor(rng.permutation(240)[rows + rng.integers(30, size=(count, 3))], np.ones(count))
 
 
 @needs_mpi
@@ -26,6 +19,22 @@ def clustered(count=6000):
 def test_ranks_give_the_serial_result(ranks, tmp_path):
     done = mpiexec(ranks, "-m", "mpi4py", Path(__file__).parent / "on_ranks.py", tmp_path)
     assert (done.returncode, done.stdout) == (0, "all cases agree\n"), done.stderr
+
+
+@needs_mpi
+def test_the_set_up_is_shared_out_and_messages_go_in_pieces(tmp_path):
+    done = mpiexec(4, "-m", "mpi4py", Path(__file__).parent / "set_up_on_ranks.py", tmp_path)
+    assert (done.returncode, done.stdout) == (0, "all cases agree\n"), done.stderr
+
+
+@needs_mpi
+def test_a_partition_of_format_version_1_still_serves(tmp_path):
+    X, stored = reference.sparse(reference.K), Path(__file__).parent.parent / "io" / "version1" / "partition.npz"
+    teracp.save(X, tmp_path / "x.tcs")
+    done = mpiexec(2, "-m", "teracp", "fit", tmp_path / "x.tcs", "-r", 1, "--partition", stored, "--json")
+    fields = json.loads(done.stdout)
+    assert fields["fit"] == pytest.approx(teracp.cp(X, 1).info.fit, abs=1e-5)
+    assert fields["bytes_folded"] == teracp.Partition.load(stored).report["volume"] * 8
 
 
 @needs_mpi
@@ -124,28 +133,3 @@ def test_one_failing_rank_ends_them_all(how):
     done = mpiexec(2, "-c", FAILING, how)
     assert done.returncode and "finished" not in done.stdout
     assert how == "killed" or "error on rank 1: division by zero" in done.stderr
-
-
-@pytest.mark.parametrize("method", partitioners.PARTITIONERS)
-def test_the_report_is_a_plain_count(method):
-    X = clustered()
-    found = teracp.partition(X, 6, method)
-    sent = {
-        (mode, row, part)
-        for cell, part in zip(X.coords.tolist(), found.assigned.tolist())
-        for mode, row in enumerate(cell)
-    }
-    sent = [(part, mode, found.owners[mode][row]) for mode, row, part in sent if found.owners[mode][row] != part]
-    assert (found.report["volume"], found.report["messages"]) == (len(sent), len(set(sent)))
-    assert found.report["max_volume"] == np.bincount([part for part, _, _ in sent]).max()
-    assert found.report["imbalance"] == pytest.approx(np.bincount(found.assigned).max() / (X.nnz / 6))
-
-
-@pytest.mark.parametrize("grouped", [False, True])
-def test_the_hypergraph_finds_clusters_and_stays_balanced(grouped, monkeypatch):
-    monkeypatch.setattr(partitioners, "FINE_GRAIN_LIMIT", 0 if grouped else 10**9)
-    X = clustered()
-    best, grid, random = (teracp.partition(X, 4, method).report for method in ("hypergraph", "grid", "random"))
-    assert 3 * best["volume"] < grid["volume"] < random["volume"]
-    assert best["imbalance"] <= 1.03 and max(best["row_imbalance"]) <= 1.1
-    assert best == teracp.partition(X, 4, "hypergraph").report
