@@ -25,7 +25,8 @@ class Narrow:
 
     def __getattr__(self, name):
         def call(*arguments):
-            buffers = [one for one in arguments if isinstance(one, np.ndarray | memoryview | bytes)]
+            given = arguments[0] if isinstance(arguments[0], tuple) else arguments
+            buffers = [one for one in given if isinstance(one, np.ndarray | memoryview | bytes)]
             assert all(memoryview(one).nbytes <= messages.PIECE_BYTES for one in buffers), name
             return getattr(comm, name)(*arguments)
 
@@ -47,6 +48,12 @@ def messages_go_in_pieces():
     np.testing.assert_equal(layout.sum(table.T * comm.rank), table.T * sum(everyone))
     np.testing.assert_equal(layout.agree({"table": table + comm.rank}), {"table": table})
     assert layout.each("ab" * 70 * (comm.rank % 2)) == ["ab" * 70 * (rank % 2) for rank in everyone]
+    messages.PIECE_BYTES = 300_000
+    large = np.arange(200_000.0).reshape(400, 500)
+    arrays = [large, large.T, large[::2], table]
+    np.testing.assert_equal(copies := layout.agree(None if comm.rank else arrays), arrays)
+    assert all(copy.flags.writeable and not np.shares_memory(copy, large) for copy in copies)
+    np.testing.assert_equal(layout.each(large + comm.rank), [large + rank for rank in everyone])
     messages.PIECE_BYTES = limit
 
 

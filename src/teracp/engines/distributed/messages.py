@@ -13,6 +13,7 @@ from ...machine.threads import spans
 
 MPI = optional("mpi4py.MPI", "mpi", "running on MPI")
 PIECE_BYTES = 1 << 30
+PICKLED_BYTES = 1 << 20  # a larger array within a value is sent from where it lies, and not copied into the pickle
 
 
 def reduce(comm: Any, values: np.ndarray, operation: Any) -> None:
@@ -22,23 +23,44 @@ def reduce(comm: Any, values: np.ndarray, operation: Any) -> None:
         comm.Allreduce(MPI.IN_PLACE, flat[piece], operation)
 
 
-def broadcast(comm: Any, value: Any, root: int = 0) -> Any:
-    """A copy of the value that process ``root`` gives."""
-    pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if comm.rank == root else b""
-    size = np.array([len(pickled)])
-    comm.Bcast(size, root)
-    data = memoryview(pickled if comm.rank == root else bytearray(size[0]))
-    for piece in spans(len(data), PIECE_BYTES):
-        comm.Bcast(data[piece], root)
-    return pickle.loads(data)
+def _pickled(value: Any) -> list[memoryview]:
+    """The pickle, and then the large arrays that it leaves out."""
+    large: list[memoryview] = []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes <= PICKLED_BYTES:
+            return True
+        large.append(buffer.raw())
+        return False
+
+    return [memoryview(pickle.dumps(value, pickle.HIGHEST_PROTOCOL, buffer_callback=stays_inside)), *large]
+
+
+def _broadcast(comm: Any, buffers: list[memoryview], root: int) -> Any:
+    """A copy of the value that ``root`` has pickled."""
+    small = len(buffers) == 1 and len(buffers[0]) <= PIECE_BYTES
+    heading = (bytes(buffers[0]), []) if small else (None, list(map(len, buffers)))
+    inline, sizes = comm.bcast(heading if comm.rank == root else None, root)
+    copies = [np.empty(size, np.uint8) for size in sizes]
+    for place, copy in enumerate(copies):
+        if comm.rank == root:
+            copy[:] = buffers[place]
+        for piece in spans(len(copy), PIECE_BYTES):
+            comm.Bcast(copy[piece], root)
+    return pickle.loads(inline or copies[0].data, buffers=copies[1:])
+
+
+def broadcast(comm: Any, value: Any) -> Any:
+    """A copy of the first process's value."""
+    return _broadcast(comm, [] if comm.rank else _pickled(value), 0)
 
 
 def gather_all(comm: Any, value: Any) -> list[Any]:
     """Every process's value. The small ones travel together, and the others one by one."""
-    pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    small = comm.allgather(pickled if len(pickled) <= PIECE_BYTES // comm.size else None)
-    del pickled
-    return [broadcast(comm, value, root) if data is None else pickle.loads(data) for root, data in enumerate(small)]
+    buffers = _pickled(value)
+    small = len(buffers) == 1 and len(buffers[0]) <= PIECE_BYTES // comm.size
+    found = comm.allgather(bytes(buffers[0]) if small else None)
+    return [pickle.loads(data) if data else _broadcast(comm, buffers, root) for root, data in enumerate(found)]
 
 
 def exchange(comm: Any, rows: np.ndarray, counts: np.ndarray, incoming: np.ndarray) -> np.ndarray:

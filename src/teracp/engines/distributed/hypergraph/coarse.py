@@ -30,7 +30,9 @@ def parts_of_groups(
     return dealt
 
 
-def _cut(sizes: np.ndarray, links: np.ndarray, strengths: np.ndarray, parts: int, imbalance: float, seed: int) -> list[int]:
+def _cut(
+    sizes: np.ndarray, links: np.ndarray, strengths: np.ndarray, parts: int, imbalance: float, seed: int
+) -> list[int]:
     library = mtkahypar.initialize(cores(), False)
     context = library.context_from_preset(mtkahypar.PresetType.DETERMINISTIC)  # the others do not repeat
     context.set_partitioning_parameters(parts, imbalance, mtkahypar.Objective.CUT)
