@@ -36,7 +36,9 @@ def test_rows_and_sums(dtype, rank, count, relax, following, dead, seed):
     gram, old = others.T @ others, rows.astype(np.float64)
     sums = mover(LeastSquares(dtype), gram, relax, following)(rhs, rows)
     expected, new = old + relax * (rhs - old @ gram) @ np.linalg.pinv(gram), rows.astype(np.float64)
-    np.testing.assert_allclose(new, expected, atol=(1e-10 if dtype.itemsize == 8 else 2e-5) * np.abs([expected, old]).max())
+    np.testing.assert_allclose(
+        new, expected, atol=(1e-10 if dtype.itemsize == 8 else 2e-5) * np.abs([expected, old]).max()
+    )
     assert np.isnan(rows.base[:, rank:]).all()
     np.testing.assert_allclose(sums[:-1].reshape(rank, rank), new.T @ new, atol=1e-12 * np.square(new).sum())
 

@@ -14,7 +14,7 @@ from ...core.seams import Layout
 from ...machine.threads import SERIAL
 from ..runs import kernels
 from ..runs.rows import ArenaRows
-from ..runs.scanner import Run, RunScanner
+from ..runs.scanner import ROWS, Run, RunScanner
 from ..sparse.sample import add_slice_sums
 from ..streamed.checkpoint import Sums
 from .listed import Examined, ListedCells, census_of
@@ -78,15 +78,15 @@ class StoredCells:
             values = run.values.astype(np.float64, copy=False)
             entries, pulls = rows.entries(run.coords) + TINY[8], np.empty(len(values))
             kernels.each_pull(pull)(values, entries, pulls)
-            rows.scatter(run.coords, pulls, 1.0, mode, sums["pulls"])
+            rows.scatter(run.coords, pulls, 1.0, mode, sums[ROWS])
             if measure:
                 with np.errstate(all="ignore"):  # the sums tell of overflow
                     sums["measured"] += measure(values, entries)
 
         factors = [rows.arena[base : base + length] for base, length in zip(rows.bases, self.shape)]
-        shapes = {"pulls": out.shape, "measured": (1, MEASURES)}
+        shapes = {ROWS: out.shape, "measured": (1, MEASURES)}
         sums = self._scanner.scan(f"mode {mode}" + (", and the loss" if measure else ""), add, shapes, factors)
-        out[...] = sums["pulls"]
+        out[...] = sums[ROWS]
         return sums["measured"][0]
 
     def thinned(self, unit: float) -> ListedCells:

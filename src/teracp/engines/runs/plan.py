@@ -9,7 +9,7 @@ from ...machine import memory
 from ..sparse.cells import RowFormat
 from .reader import Runs
 
-RUN, LEAST_RUN = 1 << 18, 1 << 12  # nonzeros. The longer takes a millisecond, which dwarfs the interpreter's time
+RUN, LEAST_RUN = 1 << 20, 1 << 12  # nonzeros. Each run of a file costs two calls to give its pages back
 LEAST_RUNS = 8  # for each thread in a pass, so that they finish together
 LANES = 8  # of float64, in a cache line
 SLACK = 2_000_000  # BLAS's buffers, thread stacks and the like
@@ -59,7 +59,7 @@ def plan(runs: Runs, entries: int, needs: Needs, budget: int, threads: int) -> R
         sized(run, lanes, windows)
         for windows in range(1, MOST_WINDOWS + 1 if needs.windows else 2)
         for lanes in range(threads, 0, -1)
-        for run in (first, max(first // 8, LEAST_RUN), LEAST_RUN)
+        for run in (first, max(first // 4, LEAST_RUN), max(first // 32, LEAST_RUN), LEAST_RUN)
     ]
     memory.require(min(plan.memory for plan in plans), budget, f"streaming, with {sum(runs.shape):,} factor rows,")
     return next(plan for plan in plans if plan.memory <= budget)

@@ -19,7 +19,7 @@ from ..streamed.checkpoint import Sums
 from . import kernels
 from .plan import moments_length
 from .rows import ArenaRows
-from .scanner import FLOAT64, Run, RunScanner
+from .scanner import FLOAT64, ROWS, Run, RunScanner, Work
 
 
 class RunsProblem(Problem):
@@ -36,7 +36,7 @@ class RunsProblem(Problem):
 
         def tally(run: Run, sums: Sums) -> None:
             add_slice_sums(run.coords, run.values, self.shape, scale, 0 if gaps else 2, sums["slices"][:, 0])
-            values = np.divide(run.values, scale, dtype=np.float64)
+            values = _over(run.values, scale)
             sums["totals"] += values.sum(), values @ values
 
         sums = scanner.scan("survey", tally, {"slices": (sum(self.shape), 1), "totals": (1, 2)}, [])
@@ -72,7 +72,7 @@ class RunsProblem(Problem):
 
         def measure(run: Run, sums: Sums) -> None:
             model = rows.entries(run.coords)
-            errors = np.divide(run.values, self.scale, dtype=np.float64) - model
+            errors = _over(run.values, self.scale) - model
             sums["listed"] += errors @ errors, model @ model
 
         error2, listed2 = self.scanner.scan("error", measure, {"listed": (1, 2)}, factors)["listed"][0].tolist()
@@ -81,19 +81,32 @@ class RunsProblem(Problem):
         return self.layout.agree(error2 + max(float(hadamard([gram(factor) for factor in factors]).sum()) - listed2, 0))
 
 
+def _over(values: np.ndarray, scale: float) -> np.ndarray:
+    return values.astype(FLOAT64, copy=False) if scale == 1 else np.divide(values, scale, dtype=FLOAT64)
+
+
 class _Rows:
     def __init__(self, problem: RunsProblem, factors: Factors, row: RowFormat) -> None:
         arena = Arena(factors, row, {}, problem.scanner.resources.threads)
         self.factors, self._scanner, self._unit = arena.factors, problem.scanner, 1 / problem.scale
         self.rows = ArenaRows(arena.rows, [arena.base[mode,] for mode in range(len(factors))], row)
-        self._last: dict[int, np.ndarray] = {}  # a mode's sums hold until another mode changes
+        self._mode, self._stamp, self._sums = -1, -1, np.empty(0)  # of the last pass
 
     def changed(self, mode: int) -> None:
-        if mode not in self._last:
-            self._last = {}
+        if mode != self._mode:
+            self._mode = -1
 
-    def _others(self, mode: int) -> Factors:
-        return [factor for other, factor in enumerate(self.factors) if other != mode]
+    def _summed(self, mode: int, window: slice, width: int, add: Work) -> np.ndarray:
+        """A whole mode's sums hold until another mode changes, or another pass takes their memory."""
+        if (self._mode, self._stamp) != (mode, self._scanner.reuses):
+            length, whole = window.stop - window.start, window == slice(0, len(self.factors[mode]))
+            name = f"mode {mode}" if whole else f"mode {mode}, from row {window.start}"
+            others = [factor for other, factor in enumerate(self.factors) if other != mode]
+            first_rows = window if mode == 0 and not whole else None
+            self._sums = np.empty(0)
+            self._sums = self._scanner.scan(name, add, {ROWS: (length, width)}, others, first_rows)[ROWS]
+            self._mode, self._stamp = mode if whole else -1, self._scanner.reuses
+        return self._sums
 
 
 class _Products(_Rows):
@@ -101,13 +114,10 @@ class _Products(_Rows):
         (length, rank), row = self.factors[mode].shape, self.rows.format
 
         def add(run: Run, sums: Sums) -> None:
-            self.rows.scatter(run.coords, run.values, self._unit, mode, sums["rhs"])
+            self.rows.scatter(run.coords, run.values, self._unit, mode, sums[ROWS])
 
-        if mode not in self._last:
-            self._last = {}  # frees the old sums before the new are made
-            shapes = {"rhs": (length, row.stride)}
-            self._last[mode] = self._scanner.scan(f"mode {mode}", add, shapes, self._others(mode))["rhs"]
-        rhs, blocks = self._last[mode], spans(length, max(CACHE_BYTES // row.size, 1024))
+        rhs = self._summed(mode, slice(0, length), row.stride, add)
+        blocks = spans(length, max(CACHE_BYTES // row.size, 1024))
         return self._scanner.resources.threads.map(lambda rows: consume(rows, rhs[rows, :rank], None), blocks)
 
 
@@ -123,30 +133,18 @@ class _Moments(_Rows):
 
     def equations(self, mode: int, consume: Consumer[Result]) -> list[Result]:
         windows = spans(len(self.factors[mode]), self._scanner.plan.window)
-        return [result for window in windows for result in self._in_window(mode, window, len(windows) == 1, consume)]
+        return [result for window in windows for result in self._in_window(mode, window, consume)]
 
-    def _in_window(self, mode: int, window: slice, whole: bool, consume: Consumer[Result]) -> list[Result]:
-        if mode in self._last:
-            sums = self._last[mode]
-        else:
-            self._last = {}
-            sums = self._sums(mode, window)
-            self._last = {mode: sums} if whole else {}
+    def _in_window(self, mode: int, window: slice, consume: Consumer[Result]) -> list[Result]:
+        (arena, _, row), bases = self.rows, self.rows.others(mode)
+        kernel = kernels.scatter_moments(row.width, row.tiles > 1, len(self.factors))
+
+        def add(run: Run, sums: Sums) -> None:
+            kernel(run.coords, run.values, self._unit, mode, bases, arena, sums[ROWS], window.start, self._rank)
 
         def hand_out(part: slice) -> Result:
             rows = slice(window.start + part.start, window.start + part.stop)
             return consume(rows, sums[part].take(self._places, axis=1), None)
 
+        sums = self._summed(mode, window, self._length, add)
         return self._scanner.resources.threads.map(hand_out, spans(len(sums), CACHE_BYTES // (32 * self._length)))
-
-    def _sums(self, mode: int, window: slice) -> np.ndarray:
-        row, bases = self.rows.format, self.rows.others(mode)
-        kernel = kernels.scatter_moments(row.width, row.tiles > 1, len(self.factors))
-
-        def add(run: Run, sums: Sums) -> None:
-            kernel(
-                run.coords, run.values, self._unit, mode, bases, self.rows.arena, sums["rows"], window.start, self._rank
-            )
-
-        name, shapes = f"mode {mode}, from row {window.start}", {"rows": (window.stop - window.start, self._length)}
-        return self._scanner.scan(name, add, shapes, self._others(mode), window if mode == 0 else None)["rows"]

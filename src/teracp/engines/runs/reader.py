@@ -14,8 +14,11 @@ from ...core.mapped import release
 from ...core.seams import Layout
 from ...core.sorting import STEP, index_dtype
 from ...core.tensor import SparseTensor
+from ...machine import memory
 from ...machine.threads import spans
 from ..sparse.cells import distinct, kept_axes
+
+ID_BYTES = 64  # while the ids in use are merged. A fit takes more for each
 
 
 class Runs:
@@ -61,7 +64,7 @@ def axes_in_use(tensor: SparseTensor, layout: Layout, budget: int) -> Axes:
     def in_use(mode: int, most: int) -> np.ndarray:
         length = tensor.shape[mode]
         columns = (tensor.run(part.start, part.stop)[0][:, mode] for part in spans(tensor.nnz, STEP))
-        return _marked(columns, length, most) if 4 * length <= budget else _merged(columns, most)
+        return _marked(columns, length, most) if 4 * length <= budget else _merged(columns, most, budget)
 
     return kept_axes(tensor.axes, in_use, layout)
 
@@ -79,7 +82,7 @@ def _marked(columns: Iterator[np.ndarray], length: int, most: int) -> np.ndarray
     return np.flatnonzero(used)
 
 
-def _merged(columns: Iterator[np.ndarray], most: int) -> np.ndarray:
+def _merged(columns: Iterator[np.ndarray], most: int, budget: int) -> np.ndarray:
     """The same for ids too large to have a mark each."""
     found, waiting = [np.empty(0, np.int64)], 0
     for column in columns:
@@ -87,6 +90,7 @@ def _merged(columns: Iterator[np.ndarray], most: int) -> np.ndarray:
         waiting += len(found[-1])
         if waiting > len(found[0]):
             found, waiting = [distinct(np.concatenate(found))], 0
+            memory.require(ID_BYTES * len(found[0]), budget, f"numbering {len(found[0]):,} ids or more")
             if len(found[0]) > most:
                 break
     return distinct(np.concatenate(found))

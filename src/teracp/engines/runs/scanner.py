@@ -22,11 +22,13 @@ from .plan import RunPlan
 from .reader import Runs
 
 FLOAT64 = np.dtype(np.float64)
-RUNS_A_ROUND = 32  # for each thread. Between rounds they wait for each other, and the pass can be saved or stopped
+RUNS_A_ROUND = 8  # for each thread. Between rounds they wait for each other, and the pass can be saved or stopped
 ADDED_ROWS = 1 << 14  # at a time, where threads' sums are joined
 #: A journal is rewritten at each save, and gains a factor's size with each pass. Past this, it holds a point instead.
 JOURNAL_BYTES = 1 << 28
 POINT = "point"
+#: A sum of this name is as large as a factor. Its memory serves the next such sum too, since fresh pages are slow.
+ROWS = "rows"
 
 
 class Run(NamedTuple):
@@ -56,6 +58,8 @@ class RunScanner(Scanning[_Pass]):
         super().__init__(max(sum(counts), 1), resources, limit)
         self.runs, self.plan, self.entries = runs, plan, sum(counts)
         self._journalled_bytes = 0.0
+        self._stores: list[np.ndarray] = []  # each thread's memory for ROWS
+        self.reuses = 0  #: of that memory
         if checkpoint:
             self._resume(checkpoint)
         self._parts = shares(runs.tensor.nnz, max(-(-max(counts) // self.plan.run), 1))
@@ -93,9 +97,7 @@ class RunScanner(Scanning[_Pass]):
         numbers = range(len(self._parts)) if first_rows is None else self._meeting(first_rows)
         entries = self.resources.layout.sum(sum(self._parts[n].stop - self._parts[n].start for n in numbers))
         self._afford(entries)
-        first, *others = (
-            {key: aligned_zeros(*shape, FLOAT64) for key, shape in shapes.items()} for _ in range(self.plan.lanes)
-        )
+        first, *others = self._zeros(shapes)
         question = None
         if self._journal and inputs is not None:
             self._journalled_bytes += sum(total.nbytes for total in first.values())
@@ -103,6 +105,21 @@ class RunScanner(Scanning[_Pass]):
         totals = self._scanned(_Pass(name, len(numbers), entries, first, work, numbers, others), question)
         self.runs.tensor.check_file()
         return totals
+
+    def _zeros(self, shapes: Mapping[str, tuple[int, int]]) -> list[Sums]:
+        """For each thread."""
+        small = {key: shape for key, shape in shapes.items() if key != ROWS}
+        lanes = [{key: np.zeros(shape) for key, shape in small.items()} for _ in range(self.plan.lanes)]
+        if ROWS in shapes:
+            length, width = shapes[ROWS]
+            if not self._stores or self._stores[0].shape[1] != width:
+                self._stores = []
+                self._stores = [aligned_zeros(self.plan.window, width, FLOAT64) for _ in lanes]
+            for sums, store in zip(lanes, self._stores):
+                sums[ROWS] = store[:length]
+            self.resources.threads.map(lambda sums: sums[ROWS].fill(0), lanes)
+            self.reuses += 1
+        return lanes
 
     def _meeting(self, rows: slice) -> range:
         if self.resources.layout.size > 1:
@@ -123,7 +140,7 @@ class RunScanner(Scanning[_Pass]):
         lanes, began, before = [this.sums, *this.lanes], time.monotonic(), done
         while done < this.blocks:
             numbers = this.numbers[done : done + RUNS_A_ROUND * len(lanes)]
-            tasks = [(numbers[lane :: len(lanes)], sums) for lane, sums in enumerate(lanes[: len(numbers)])]
+            tasks = [(numbers[part], sums) for part, sums in zip(shares(len(numbers), len(lanes)), lanes)]
             self.resources.threads.map(lambda task: self._add(this.work, *task), tasks)
             done += len(numbers)
             self._report(this, done, (done - before) / max(time.monotonic() - began, 1e-9))
