@@ -108,7 +108,15 @@ def noisy(arguments):
         seconds, model = timed(lambda: teracp.cp(source, 5, method=teracp.Streamed()))
         passes, mse, producing = model.info.passes, truth.mse(model), production(source)
         least = 0.2**2 * 5 * (3 * length - 2) / length**3
-        row(f"{length:,}^3", seconds, f"{passes:.4f}", producing, seconds / passes / producing, mse, f"{mse / least:.3f}")
+        row(
+            f"{length:,}^3",
+            seconds,
+            f"{passes:.4f}",
+            producing,
+            seconds / passes / producing,
+            mse,
+            f"{mse / least:.3f}",
+        )
 
 
 def positive(arguments):

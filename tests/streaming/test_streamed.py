@@ -12,7 +12,9 @@ from reference import K, Lazy, true_error
 
 import teracp
 from teracp.core.source import Source
+from teracp.engines.streamed import fused
 from teracp.gallery import Planted, planted
+from teracp.strategies import policy
 
 STREAMED = teracp.Streamed()
 pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("device")]
@@ -192,3 +194,57 @@ def test_planted_noise_is_white_and_independent_of_slicing():
     assert np.linalg.svd(noise.reshape(40, -1))[1][0] < 0.5 * (3000**0.5 + 40**0.5) * 1.02
     assert truth.factors[0][:, 0] @ truth.factors[0][:, 1] / 40 == pytest.approx(0.8)
     assert truth.mse((truth.weights * 0, truth.factors)) == pytest.approx(np.mean(truth.model().to_dense() ** 2))
+
+
+def positive(shape, rank, noise):
+    rng = np.random.default_rng(1)
+    return Planted(np.ones(rank), [rng.random((length, rank)) for length in shape], noise, dtype="f4")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("chunks", "nonneg", "passes"), [(None, False, 4), (None, True, 4), ((4, 200, 190), False, 6)])
+def test_components_that_differ_by_less_than_the_noise_take_few_passes(chunks, nonneg, passes):
+    truth = positive((210, 200, 190), 5, 0.15)
+    X = truth[...]
+    model = teracp.cp(Lazy(X, chunks), 5, method=STREAMED, nonneg=nonneg)
+    optimum = teracp.cp(X, 5, init=truth.model(), nonneg=nonneg, tol=1e-9)
+    assert model.info.passes < passes + 0.1 and truth.mse(model) < 1.02 * truth.mse(optimum)
+
+
+@pytest.mark.cpu_only
+def test_a_guided_sketch_finds_a_component_that_the_sample_lacks():
+    truth = positive((210, 200, 190), 5, 0.15)
+    for factor in truth.factors:
+        factor[:10, 4] *= 4
+        factor[10:, 4] = 0
+    truth = Planted(truth.weights, truth.factors, truth.noise, dtype="f4")
+    assert teracp.match(teracp.cp(truth[...], 5, method=STREAMED), truth.model()).scores.min() > 0.99
+
+
+@pytest.mark.cpu_only
+def test_a_sample_too_small_for_the_noise_is_widened(monkeypatch):
+    monkeypatch.setattr(policy, "SAMPLE_FIBERS", 36)  # so that this tensor is to its sample as a huge one is
+    truth = planted((300, 300, 300), 2, noise=0.3, dtype="f4")
+    X = truth[...]
+    model, optimum = teracp.cp(X, 2, method=STREAMED), teracp.cp(X, 2, init=truth.model())
+    assert model.info.passes < 2.1 and truth.mse(model) < 1.02 * truth.mse(optimum)
+
+
+@pytest.mark.cpu_only
+@given(
+    st.lists(st.integers(1, 7), min_size=1, max_size=3),
+    st.sampled_from([1, 15, 16, 130, 1024, 2100]),
+    st.integers(1, 6),
+    st.sampled_from(["f4", "f8"]),
+)
+def test_the_fused_gradient_is_the_plain_one(leading, width, rank, dtype):
+    rng, axes = np.random.default_rng(width), "abcd"[: len(leading) + 1]
+    x = rng.standard_normal((*leading, width)).astype(dtype)
+    factors = [rng.standard_normal((length, rank)).astype(dtype) for length in x.shape]
+    residual = teracp.CPModel.of(np.ones(rank), [factor.astype(float) for factor in factors]).to_dense() - x
+    slope, close = fused.slope_of(x, factors), 1000 * float(np.finfo(dtype).eps)
+    assert slope.error2 == pytest.approx(np.sum(residual**2), rel=close)
+    for mode, axis in enumerate(axes):
+        others = ",".join(f"{other}r" for other in axes if other != axis)
+        plain = np.einsum(f"{axes},{others}->{axis}r", residual, *factors[:mode], *factors[mode + 1 :])
+        assert np.abs(slope.gradients[mode] - plain).max() <= close * np.abs(plain).max()

@@ -139,17 +139,17 @@ class Residual:
         errors, heads, lasts, rests = zip(*self.each_share(share))
         error2, of_head, of_rest = (functools.reduce(operator.add, parts) for parts in (errors, heads, rests))
         of_last = functools.reduce(operator.add, lasts) if shared is None else shared
-        mttkrps = [*_by_axis(of_head, self._factors[: cut - 1]), of_last.T, *_by_axis(of_rest, self._factors[cut:])]
+        mttkrps = [*by_axis(of_head, self._factors[: cut - 1]), of_last.T, *by_axis(of_rest, self._factors[cut:])]
         return Slope(error2, [np.negative(mttkrp, out=mttkrp) for mttkrp in mttkrps])
 
 
-def _by_axis(node: np.ndarray, factors: Factors) -> Factors:
+def by_axis(node: np.ndarray, factors: Factors) -> Factors:
     """Each axis's MTTKRP, from a tensor that has been multiplied in all but the axes of ``factors``."""
     if len(factors) <= 1:
         return [node.T for _ in factors]
     first, rest = factors[0].T.astype(node.dtype), khatri_rao(factors[1:]).T.astype(node.dtype)
     matrices = node.reshape(len(node), first.shape[1], -1)
-    return [(matrices @ rest[:, :, None])[:, :, 0].T, *_by_axis((first[:, None, :] @ matrices)[:, 0], factors[1:])]
+    return [(matrices @ rest[:, :, None])[:, :, 0].T, *by_axis((first[:, None, :] @ matrices)[:, 0], factors[1:])]
 
 
 def known_energies(x: np.ndarray, factors: Sequence[np.ndarray], products: Products) -> np.ndarray:

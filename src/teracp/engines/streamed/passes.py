@@ -26,6 +26,8 @@ from .scan import Scanner, Term, Work
 
 LEAST_SHARE = 0.55  # by which a residual is divided: a slice that is complete must not overshoot by twice
 HEADROOM = 2.0**40  # blocks' magnitudes are divided by this, so that their sum cannot overflow
+FUSED_RANK = 16  # the fused gradient takes 0.4 of the time of separate products at rank 5, and as long at rank 32
+FUSED_FIBER = 24  # cells for each component. In shorter fibers its sums across lanes cost more than it saves
 
 Shapes = dict[str, tuple[int, ...]]
 StoredWork = Callable[[Stored, Box], Iterable[Term]]
@@ -173,8 +175,16 @@ class Passes:
 
         return float(self._scan("error", work, {"error": ()}, placed)["error"])
 
+    def _fuses(self, fiber: int, rank: int) -> bool:
+        return self.products.compiled and not self.gaps and rank <= min(FUSED_RANK, fiber // FUSED_FIBER)
+
     def _slope_terms(self, stored: Stored, factors: Factors, box: Box) -> Iterator[Term]:
-        error2, gradients = self._less(stored, factors, box).slope()
+        if self._fuses(stored.data.shape[-1], factors[0].shape[1]):
+            from .fused import slope_of
+
+            error2, gradients = slope_of(stored.data, stored.by_axis(_rows(factors, box)))
+        else:
+            error2, gradients = self._less(stored, factors, box).slope()
         yield "error", None, error2
         for mode, gradient in zip(stored.modes, gradients):
             yield f"mode{mode}", box[mode], -gradient
