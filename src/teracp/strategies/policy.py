@@ -208,6 +208,11 @@ def sample_size(request: Request, nonzeros: int, streamed: bool) -> int:
     return size if THINNING * size <= nonzeros else 0
 
 
+def sample_may_have_missed(error: float, rank: int) -> bool:
+    """Whether a component with half of the others' mean energy would gain enough. A sample shows the stronger ones."""
+    return redraw_may_pay(error, 4 * rank)
+
+
 # ---- Solvers
 
 WARM_UP = 10  # sweeps of ALS before Gauss-Newton may take over

@@ -129,6 +129,8 @@ def best_run(search: Search, sample: Sample | None) -> tuple[Run, dict[str, int]
     def rescued(run: Run) -> Run:
         """A sample that has served has also made the tries, unless one on the whole shows that it missed something."""
         if sample and len(run.history) <= policy.SERVED.last:
+            if not policy.sample_may_have_missed(run.step.error, request.rank):
+                return run
             tried = redraw_weakest(search, run, Rescue(1, policy.SWEEPS, most=1))
             if tried is run:
                 return run
