@@ -1,6 +1,7 @@
 """Real MPI ranks, on this machine."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -112,6 +113,14 @@ def test_different_requests_are_not_joined_and_no_error_is_hidden(parts, line, c
 def test_processes_can_run_alone(parts):
     assert each(parts, "teracp fit part$N.tcs -r 1 -o m$N.npz --no-mpi").returncode == 0
     assert [teracp.load_model(parts / f"m{n}.npz").weights[0] for n in range(2)] == pytest.approx([5, 10])
+
+
+@needs_mpi
+def test_srun_without_its_mpi_option_is_told_so(parts):
+    slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_SRUN_COMM_PORT": "1"}
+    command = [sys.executable, "-m", "teracp", "fit", parts / "part0.tcs", "-r", "1"]
+    done = subprocess.run(command, env=os.environ | slurm, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.returncode and "2 processes were started, but MPI sees 1" in done.stderr and "--mpi=pmix" in done.stderr
 
 
 FAILING = """

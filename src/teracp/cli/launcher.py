@@ -17,6 +17,7 @@ from ..io.load import load
 
 ALONE = "--no-mpi"
 _HINT = f"To run each process on its own, give {ALONE}"
+_SRUN_CAUSE = "give srun the --mpi that suits this MPI, such as --mpi=pmix for Open MPI or --mpi=pmi2 for MPICH"
 _PER_PROCESS = ("threads", "memory", "device", "progress")  # these may suit each host, and ask for no other model
 
 _joined: Any = None  # the communicator, once this process is part of one
@@ -70,7 +71,8 @@ def world(even_of_one: bool = False) -> Any:
         raise ImportError(f"{error}. {_HINT}") from None
     if size not in (0, MPI.COMM_WORLD.size):
         mismatch = f"{size} processes were started, but MPI sees {MPI.COMM_WORLD.size}"
-        raise ValueError(f"{mismatch}: the launcher is of another MPI. {_HINT}")
+        by_srun = "SLURM_STEP_NUM_TASKS" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ
+        raise ValueError(f"{mismatch}: {_SRUN_CAUSE if by_srun else 'the launcher is of another MPI'}. {_HINT}")
     _joined = MPI.COMM_WORLD
     return _joined
 
