@@ -126,7 +126,7 @@ def test_repeats_to_the_bit_and_disturbs_nothing(kind):
         (lambda: teracp.select_rank(K, [1], checkpoint="c"), "cannot honour checkpoint"),
         (lambda: teracp.cp(K, 1, nonneg=[3]), "mode must be at most 2"),
         (lambda: teracp.cp(K, 1, method=teracp.ALS("csf")), "for sparse tensors"),
-        (lambda: teracp.cp(sparse(K), 1, method=teracp.Streamed()), "for dense data"),
+        (lambda: teracp.cp(sparse(K), 1, method=teracp.Paracomp()), "for dense data"),
         (lambda: teracp.SparseTensor([[0, -1]], [1], (2, 2)), "negative index -1 in mode 1"),
         (lambda: teracp.SparseTensor([[0, 2]], [1], (2, 2)), "index 2 is out of range for mode 1"),
         (lambda: teracp.SparseTensor([[0, 0.5]], [1], (2, 2)), "whole numbers"),

@@ -67,7 +67,7 @@ def test_dense_sparse_and_sampled_searches_reach_one_optimum(monkeypatch):
     objective = teracp.cp(X, 3, loss="poisson").info.objective
     assert teracp.cp(sparse(X), 3, loss="poisson").info.objective == pytest.approx(objective, rel=2e-4)
     monkeypatch.setattr(policy_losses, "LISTED_FROM", 0)
-    monkeypatch.setattr(policy_losses, "sample_size", lambda _: 1000)
+    monkeypatch.setattr(policy_losses, "sample_size", lambda *_: 1000)
     info = teracp.cp(np.asfortranarray(X), 3, loss="poisson").info
     assert info.method == "multiplicative updates" and info.objective == pytest.approx(objective, rel=2e-4)
 

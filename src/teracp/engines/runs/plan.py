@@ -11,6 +11,7 @@ from .reader import Runs
 
 RUN, LEAST_RUN = 1 << 20, 1 << 12  # nonzeros. Each run of a file costs two calls to give its pages back
 LEAST_RUNS = 8  # for each thread in a pass, so that they finish together
+RUNS_SHARE = 0.1  # of the budget, at most, since a sample makes better use of the rest
 LANES = 8  # of float64, in a cache line
 SLACK = 2_000_000  # BLAS's buffers, thread stacks and the like
 MOST_WINDOWS = 64  # into which a mode's rows are cut. Each takes a pass
@@ -31,8 +32,8 @@ class Needs(NamedTuple):
 
     held: int  #: throughout
     row: int  #: a row's sums
-    entry: int = 0  #: a thread's temporaries for each nonzero of its run
-    thread: int = 0  #: and its others
+    entry: int  #: a thread's temporaries for each nonzero of its run
+    thread: int  #: and its others
     copies: int = 0  #: of a pass's sums, beside each thread's own
     windows: bool = False  #: whether a pass may gather only some of a mode's rows
 
@@ -54,7 +55,8 @@ def plan(runs: Runs, entries: int, needs: Needs, budget: int, threads: int) -> R
         sums = (lanes + needs.copies) * window * needs.row
         return RunPlan(run, lanes, window, SLACK + needs.held + sums + lanes * (thread + run * entry))
 
-    first = min(max(entries // (LEAST_RUNS * threads), LEAST_RUN), RUN)
+    longest_run = min(entries // LEAST_RUNS, int(RUNS_SHARE * budget) // entry) // threads
+    first = min(max(longest_run, LEAST_RUN), RUN)
     plans = [
         sized(run, lanes, windows)
         for windows in range(1, MOST_WINDOWS + 1 if needs.windows else 2)
