@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.axes import Axes
 from ...core.sealed import seal
-from ...core.sorting import STEP, sort_order, take
+from ...core.sorting import STEP, index_dtype, take
 from ...core.tensor import SparseTensor
 from ...machine.threads import spans
 from ..sparse.cells import Cells
@@ -51,7 +51,8 @@ class Share:
 
 def _sent(arrays: list[np.ndarray], targets: np.ndarray, layout: MPILayout) -> list[np.ndarray]:
     """The rows of some arrays that all the processes address to this one, in their order."""
-    order, counts = sort_order([targets], [layout.size]), np.bincount(targets, minlength=layout.size)
+    counts = np.bincount(targets, minlength=layout.size)
+    order = np.argsort(targets, kind="stable").astype(index_dtype(len(targets)))  # by counting, for so narrow a type
     incoming = layout.counts_from(counts)
     return [layout.exchange(take(array, order, array.dtype), counts, incoming) for array in arrays]
 

@@ -21,7 +21,7 @@ WORK = 8e7  # visits to a row over all the sweeps: a few seconds
 LEAST_SWEEPS, MOST_SWEEPS = 8, 100
 PULL = 0.9, 0.2  # in the first sweep and in the last, as are the next two
 PRICE = 0.1, 0.02  # of a full part, beyond that of one with the mean load
-HEAT = 0.3, 0.005  # the scale of the noise. From 0.4 the groups melt, and with 0.1 a knowledge graph sends 20% more
+HEAT = 0.3, 0.005  # the scale of the noise. A knowledge graph sends a fifth more with 0.5, and a tenth with 0.1
 # A nonzero stays if its part has more than this many of each of its rows' nonzeros: or more than there are sweeps,
 # since so few cannot drain such a row from a part.
 SETTLED = 32
@@ -139,7 +139,7 @@ def _sweep(
     stage: _Stage,
     noise: np.ndarray,
 ) -> None:
-    """In one piece, since a call that takes arrays would cost as much as a nonzero's work."""
+    """Each nonzero that is not settled moves to the cheapest part that has room."""
     starts, table, parts = tallies
     pull, order = float32(stage.pull), coords.shape[1]
     prices, costs = np.empty(parts, np.float32), np.empty(parts, np.float32)
