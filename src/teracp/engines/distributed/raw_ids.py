@@ -22,7 +22,7 @@ class _Numbering(NamedTuple):
     used: np.ndarray  #: the ids in this process's entries
     numbers: np.ndarray  #: of those
     block: np.ndarray  #: the ids in use whose home is this process
-    count: int  #: of the ids in use anywhere
+    total: int  #: of the ids in use anywhere
 
 
 def renumbered(tensor: SparseTensor, layout: MPILayout, ids_everywhere: bool) -> tuple[np.ndarray, Axes]:
@@ -35,19 +35,19 @@ def renumbered(tensor: SparseTensor, layout: MPILayout, ids_everywhere: bool) ->
     for mode, length in enumerate(tensor.shape):
         if length > RAW_IDS and tensor.labels[mode] is None:
             numbering = _numbering(tensor.coords[:, mode], length, layout)
-            if numbering.count <= length // 4:
+            if numbering.total <= length // 4:
                 found[mode] = numbering
             del numbering
     if not found:
         return tensor.coords, tensor.axes
     labels = list(tensor.labels)
     for mode, numbering in found.items():
-        ids = layout.on_first(numbering.block.astype(np.int64)) if numbering.count else np.zeros(1, np.int64)
+        ids = layout.on_first(numbering.block.astype(np.int64)) if numbering.total else np.zeros(1, np.int64)
         ids += tensor.axes.base
         if ids_everywhere:
             labels[mode] = layout.agree(ids)
         else:
-            labels[mode] = np.broadcast_to(np.int64(-1), max(numbering.count, 1)) if layout.rank else ids
+            labels[mode] = np.broadcast_to(np.int64(-1), max(numbering.total, 1)) if layout.rank else ids
     axes = dataclasses.replace(tensor.axes, labels=tuple(labels))
     coords = np.empty(tensor.coords.shape, index_dtype(max(axes.kept)))
     for mode, column in enumerate(tensor.coords.T):

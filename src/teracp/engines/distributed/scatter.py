@@ -60,8 +60,9 @@ def _sent(arrays: list[np.ndarray], targets: np.ndarray, layout: MPILayout) -> l
 def _check_same(tensor: SparseTensor, layout: MPILayout) -> None:
     labels = hashlib.sha256()
     for mode, some in enumerate(tensor.labels):
-        for part in spans(0 if some is None else len(some), STEP):
-            labels.update(repr((mode, some[part].tolist())).encode())
+        if some is not None:
+            for part in spans(len(some), STEP):
+                labels.update(repr((mode, some[part].tolist())).encode())
     for what, value in (("shape", tensor.shape), ("absent", tensor.absent), ("labels", labels.digest())):
         if len(found := set(layout.each(value))) > 1:
             detail = "" if what == "labels" else f", not {' and '.join(map(str, sorted(found)[:2]))}"

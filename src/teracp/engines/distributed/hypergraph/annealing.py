@@ -67,7 +67,7 @@ def anneal(pattern: Pattern, assigned: np.ndarray, parts: int, most: int, rng: n
     tallies, loads = Tallies.of(pattern, assigned, parts), np.bincount(assigned, minlength=parts)
     sweeps = int(np.clip(WORK / pattern.coords.size, LEAST_SWEEPS, MOST_SWEEPS))
     mean = len(assigned) / parts
-    for pull, price, heat in np.linspace(*zip(PULL, PRICE, HEAT), sweeps):
+    for pull, price, heat in zip(*(np.linspace(first, last, sweeps) for first, last in (PULL, PRICE, HEAT))):
         noise = rng.gumbel(0, heat, NOISES + parts).astype(np.float32)
         stage = _Stage(pull, price / max(most - mean, 1), mean, most, min(SETTLED, sweeps))
         _sweep(pattern.coords, pattern.firsts, assigned, tallies, loads, stage, noise)
@@ -114,7 +114,7 @@ def _pairs(starts: np.ndarray, table: np.ndarray, parts: int) -> int:
     total = 0
     for row in range(len(starts) - 1):
         start, stop = starts[row], starts[row + 1]
-        total += np.count_nonzero(table[start:stop]) if stop - start == parts else table[start]
+        total += int64(np.count_nonzero(table[start:stop])) if stop - start == parts else table[start]
     return total
 
 
