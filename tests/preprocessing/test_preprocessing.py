@@ -137,6 +137,39 @@ def test_recommend_is_in_the_units_of_the_data(fitted):
         np.testing.assert_allclose(model.recommend(given, mode, 4), np.sort(scores)[::-1][:4])
 
 
+@pytest.mark.parametrize("gaps", [0, 0.1])
+@pytest.mark.parametrize("steps", [{"scale": [0, 1]}, {"center": 1}, {"center": [0, 2], "scale": 1}])
+def test_recommend_for_a_table_agrees_with_predict(steps, gaps):
+    X = np.array(recording(gaps=gaps))
+    if gaps:
+        X[:, 3] = np.nan
+    model = teracp.cp(X, 2, **steps, **QUICK)
+    asked = np.array([4, 0, 99])  # the last is unseen
+    times = [time for time in range(20) if time != 3 or not gaps]
+    cells = np.stack(np.meshgrid(asked, times, range(10), indexing="ij"), axis=-1)
+    values = model.predict(cells.reshape(-1, 3), "typical").reshape(cells.shape[:3])
+    scores = values.mean(axis=1) if gaps else values.sum(axis=1)
+    found = model.recommend({0: asked}, 2, 3, unseen="typical")
+    np.testing.assert_allclose(found["score"], -np.sort(-scores)[:, :3].ravel())
+
+
+def test_a_scaled_model_is_scored_without_visiting_the_zeros():
+    rng = np.random.default_rng(0)
+
+    def fitted_to(length):
+        coords = np.column_stack([rng.permutation(np.arange(4000) % length) for _ in range(3)])
+        X = teracp.SparseTensor(coords, rng.gamma(2, 1, 4000) * (1 + coords[:, 1]))
+        return X, teracp.cp(X, 2, scale=1, **QUICK)
+
+    X, model = fitted_to(20)
+    scores = model.evaluate(X)
+    residuals = X.to_dense() - scores.attrs["level"] * model.to_dense()
+    assert scores.loc["rmse", "model"] == pytest.approx(np.sqrt(np.square(residuals).mean()))
+    X, model = fitted_to(4000)
+    assert np.isfinite(model.evaluate(X, 2)["model"]).all()
+    assert len(model.recommend({0: np.arange(4000)}, 2, 1)) == 4000
+
+
 def test_new_slices_go_by_label(fitted):
     X, model = fitted
     shuffled = X[::-1, 3:7].transpose(2, 0, 1)

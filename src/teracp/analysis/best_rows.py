@@ -49,7 +49,8 @@ def _keep_best(
 
 def best_rows(queries: Queries, exclusions: Exclusions, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each query's ``count`` best scores and their rows. Ties go to the first row, and -inf fills what is left."""
-    factor = queries.model.loadings(queries.target)  # a NaN is never better, so unknown rows stay out
+    factor = queries.factor.copy()
+    factor[queries.model.unknown_rows(queries.target)] = np.nan  # which is never better, so those rows stay out
     parts = spans(len(factor), ROW_BYTES // factor.itemsize)
     panels = [np.ascontiguousarray(factor[part].T) for part in parts]
     scores, rows = np.full((queries.count, count), -np.inf, factor.dtype), np.zeros((queries.count, count), np.int64)

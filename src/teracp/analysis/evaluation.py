@@ -16,14 +16,16 @@ from ..core.scalar_search import least_between
 from ..core.source import Source
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
+from ..machine import memory
 from ..machine.threads import spans
 from ..objectives.losses.base import SQUARED, Loss
 from ..objectives.zeros import expected_squares, zeros_total
 from .deviance import loss_of
-from .ranking import SCORES, Exclusions, Queries, cells_on_rows, expected_in, is_preprocessed, own_rows, with_typical
+from .ranking import SCORES, Exclusions, Queries, cells_on_rows, expected_in, is_centred, own_rows, with_typical
 
 LEVELS = 14  # in natural logarithms: how far either way the level of sparse test data is sought
 LEVEL_STEPS = 35  # which find it to a millionth
+CELL_BYTES, INDEX_BYTES = 48, 48  # for a cell that is scored, and more for each of its modes
 
 Scores = dict[str, tuple[float, float]]  # by name: the model's, and the baseline's
 
@@ -70,7 +72,9 @@ def _read(model: Model, X: Any) -> _Test:
     rows = [own_rows(ours, mode, axes, place, np.arange(axes.kept[place])) for mode, place in enumerate(places)]
     rows = [np.where(np.isin(own, model.unknown_rows(mode)), -1, own) for mode, own in enumerate(rows)]
     zeros = math.prod(map(float, axes.kept)) - len(values) if leveled else 0
-    if zeros and (is_preprocessed(model) or not loss.zero_power):  # their total has no closed form
+    if zeros and (is_centred(model) or not loss.zero_power):  # their total has no closed form
+        needed = (zeros + len(values)) * (CELL_BYTES + len(places) * INDEX_BYTES)
+        memory.require(needed, memory.budget(None), "scoring every unlisted zero of the test data")
         array = SparseTensor(coords, values, axes.kept).to_dense()
         coords, values, zeros = np.indices(array.shape).reshape(array.ndim, -1).T, array.ravel(), 0
     if (wrong := ~(loss.allows(values) & np.isfinite(values))).any():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -32,14 +31,21 @@ def is_preprocessed(model: Model) -> bool:
     return bool(model.preprocessing)
 
 
+def is_centred(model: Model) -> bool:
+    """If so, its values are no product of factors."""
+    return bool(model.preprocessing and model.preprocessing.means)
+
+
 def known_rows(model: Model, mode: int) -> np.ndarray:
     return np.delete(np.arange(model.axes.kept[mode]), model.unknown_rows(mode))
 
 
 def with_typical(model: Model, mode: int) -> np.ndarray:
-    """A factor with its mean row appended, which row -1 then is."""
+    """A factor with its mean row appended, which row -1 then is, and with the mode's scales put back."""
     factor = model.factors[mode]
-    return np.vstack([factor, factor[known_rows(model, mode)].mean(axis=0, dtype=np.float64)])
+    rows = np.vstack([factor, factor[known_rows(model, mode)].mean(axis=0, dtype=np.float64)])
+    scales = model.preprocessing.typical.scales if model.preprocessing else {}
+    return rows * scales[mode].reshape(-1, 1) if mode in scales else rows
 
 
 def expected_in(model: Model, rows: np.ndarray) -> np.ndarray:
@@ -65,44 +71,50 @@ class Queries:
         self.count = max(map(len, rows.values()), default=1)
         self._omitted = [mode for mode in range(len(model.shape)) if mode != target and mode not in rows]
         self._averaged = has_gaps(model) or model.info.link in ("log", "logit")
+        factors = model.preprocessing.unscaled(model.factors) if model.preprocessing else model.factors
+        self.factor = factors[target]  #: in the data's units
         self._factors = {
-            mode: with_typical(model, mode) if (own < 0).any() else model.factors[mode] for mode, own in rows.items()
+            mode: with_typical(model, mode) if (own < 0).any() else factors[mode] for mode, own in rows.items()
         }
         self._factors.update(self.outside)
         self._weights = model.weights.astype(np.float64)
         for mode in self._omitted:
-            factor, unknown = model.factors[mode], model.unknown_rows(mode)
+            factor, unknown = factors[mode], model.unknown_rows(mode)
             self._weights *= factor.sum(axis=0, dtype=np.float64) - factor[unknown].sum(axis=0, dtype=np.float64)
             if self._averaged:
                 self._weights /= len(factor) - len(unknown)
         if self.outside and is_preprocessed(model):
             raise ValueError("a model that was fitted with center or scale ranks only for the labels that it has")
+        means = model.preprocessing.typical.means if model.preprocessing else {}
+        self._means = [self._without_omitted(table) for table in means.values()]
+
+    def _without_omitted(self, table: np.ndarray) -> np.ndarray:
+        """A table of means, summed or averaged over the modes that are left out."""
+        for mode in self._omitted:
+            rows = known_rows(self.model, mode)
+            if table.shape[mode] > 1:
+                table = table.take(rows, mode).mean(axis=mode, keepdims=True)
+            if not self._averaged:
+                table = table * len(rows)
+        return table
 
     def vectors(self, part: slice) -> np.ndarray:
-        """Whose products with the target's factor rows are the CP tensor's entries."""
+        """Whose products with the rows of ``factor`` are the CP tensor's entries."""
         return hadamard([self._weights[None], *(self._factors[mode][rows[part]] for mode, rows in self.rows.items())])
 
     def scores(self, part: slice) -> np.ndarray:
         """A line for each query, which ``model.expected`` turns into expected values without changing its order."""
-        model = self.model
-        factor = model.factors[self.target]
-        scores = self._predicted(part) if is_preprocessed(model) else self.vectors(part).astype(factor.dtype) @ factor.T
-        scores[:, model.unknown_rows(self.target)] = -np.inf
+        scores = self.vectors(part).astype(self.factor.dtype) @ self.factor.T
+        for table in self._means:
+            scores = scores + self._lines_of(table, part)
+        scores[:, self.model.unknown_rows(self.target)] = -np.inf
         return scores
 
-    def _predicted(self, part: slice) -> np.ndarray:
-        """Cell by cell, since what centring took out is no product of the factors."""
-        model, length = self.model, self.model.axes.kept[self.target]
-        cells = np.empty((part.stop - part.start, length, len(model.shape)), np.int64)
-        cells[:, :, self.target] = np.arange(length)
-        for mode, rows in self.rows.items():
-            cells[:, :, mode] = rows[part, None]
-        total, count = np.zeros(cells.shape[:2]), 0
-        for omitted in itertools.product(*(known_rows(model, mode) for mode in self._omitted)):
-            cells[:, :, self._omitted] = omitted
-            total += expected_in(model, cells.reshape(-1, cells.shape[2])).reshape(total.shape)
-            count += 1
-        return np.where(np.isnan(total), -np.inf, total / (count if self._averaged else 1))
+    def _lines_of(self, table: np.ndarray, part: slice) -> np.ndarray:
+        """What a table of means adds to some queries' scores."""
+        places = {mode: rows[part, None] for mode, rows in self.rows.items()}
+        places[self.target] = np.arange(len(self.factor))
+        return table[tuple(places[mode] if length > 1 else 0 for mode, length in enumerate(table.shape))]
 
 
 class Exclusions(NamedTuple):

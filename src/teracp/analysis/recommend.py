@@ -19,7 +19,7 @@ from ..core.tensor import SparseTensor
 from ..machine import memory
 from ..machine.threads import spans
 from .frames import largest, row_index
-from .ranking import SCORES, Exclusions, Queries, cells_on_rows, is_preprocessed
+from .ranking import SCORES, Exclusions, Queries, cells_on_rows, is_centred
 
 LONG_LIST = 256  # places from which sorting a whole line of scores beats keeping a list in order
 RESULT_BYTES = 64  # for each line of the result, with the arrays that it is made from
@@ -67,7 +67,7 @@ def _for_one(model: Model, rows: dict[int, int], target: int, count: int, known:
 
 
 def _best(queries: Queries, exclusions: Exclusions, count: int) -> tuple[np.ndarray, np.ndarray]:
-    if count < LONG_LIST and not is_preprocessed(queries.model):
+    if count < LONG_LIST and not is_centred(queries.model):
         from .best_rows import best_rows
 
         return best_rows(queries, exclusions, count)
