@@ -124,6 +124,13 @@ def test_a_small_dense_fit_imports_nothing_heavy():
     assert not {"numba", "pandas", "matplotlib", "scipy", "mpi4py"} & set(loaded)
 
 
+def test_a_fit_from_the_shell_does_not_import_masked_arrays(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(24.0).reshape(2, 3, 4))
+    code = "import sys, teracp.cli; teracp.cli.main(['fit', 'x.npy', '-r', '1']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=tmp_path).split()
+    assert "numpy" in loaded and "numpy.ma" not in loaded
+
+
 @pytest.mark.parametrize(
     "variables",
     [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..analysis.deviance import loss_of
 from ..core.model import Model
 from ..core.preprocessing import Preprocessing
 from ..objectives.constraints import named
@@ -14,6 +13,8 @@ ONE_FIT_ONLY = ("checkpoint", "comm", "partition")
 
 def own_options(model: Model) -> dict[str, Any]:
     """Those that say what is minimised. Modes are numbers, so the data must have the model's order of them."""
+    from ..analysis.deviance import loss_of
+
     info, preprocessing = model.info, model.preprocessing or Preprocessing()
     return {
         "center": list(preprocessing.means),

@@ -43,7 +43,7 @@ class Decoded:
         self.storage_order = modes_of(found.array)
         self._packing = _packing(found.attrs)
         marks = _as_stored(_marks(found) if missing is None else missing, found)
-        self._marks = np.unique(marks[~np.isnan(marks)])
+        self._marks = np.array(sorted(set(marks[~np.isnan(marks)])), marks.dtype)  # np.unique would import numpy.ma
         bounds: tuple[Any, Any] = _bounds(found) if missing is None else (None, None)
         self._low, self._high = bounds
         self._raw_type = _meant_type(found) if "_Unsigned" in found.attrs else None

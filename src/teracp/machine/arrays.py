@@ -72,9 +72,14 @@ def storage_order(array: np.ndarray) -> tuple[int, ...]:
     return tuple(sorted(range(array.ndim), key=lambda mode: -abs(array.strides[mode])))
 
 
+def is_masked(array: Any) -> bool:
+    """Whether some cell is. Other arrays are spared the import of ``numpy.ma``."""
+    return hasattr(array, "mask") and np.ma.is_masked(array)
+
+
 def as_floats(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A plain array of ``dtype``, with NaN in the masked cells."""
-    if not np.ma.is_masked(array):
+    if not is_masked(array):
         return namespace(array).asarray(array)
     filled = np.array(array, dtype, order="K")
     filled[np.ma.getmaskarray(array)] = np.nan

@@ -65,7 +65,7 @@ def in_reach(source: Source, card: Card | None, threads: Threads) -> np.ndarray:
 def is_ready(source: Source, card: Card | None) -> bool:
     """Whether the data can be worked on where it lies."""
     data = source.data
-    if not _is_resident(data, card) or data.dtype != source.dtype or np.ma.is_masked(data):
+    if not _is_resident(data, card) or data.dtype != source.dtype or arrays.is_masked(data):
         return False
     return bool(data.transpose(source.modes).flags.c_contiguous) and (bool(card) or bool(data.flags.aligned))
 
