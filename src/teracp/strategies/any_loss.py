@@ -27,6 +27,7 @@ from . import loss_fit
 from . import policy_losses as policy
 from .listed import Listed
 from .loss_fit import Means
+from .loss_guess import least_squares_guess
 from .methods import Streamed
 from .outcome import Outcome
 from .request import Request
@@ -216,7 +217,9 @@ def solve_dense(source: Source, planned: LossPlan, request: Request, resources: 
             with resources.monitor.phase("prepare"):
                 cells = ListedCells(*problem.listed(zeros), source.shape, zeros, resources.threads, resources.layout)
             return loss_fit.fit(cells, _census(cells, request, resources), listed.means, request, resources)
-    return loss_fit.fit(problem, census, planned.means, request, resources)
+    # The blocks that the fit will keep are not made yet, so the guess has all of the plan's memory.
+    guess = least_squares_guess(problem, census, request, resources.less(resources.room - planned.memory))
+    return loss_fit.fit(problem, census, planned.means, request, resources, guess)
 
 
 def plan_streamed(source: Source, request: Request, resources: Resources) -> LossPlan:

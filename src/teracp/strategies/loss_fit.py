@@ -38,7 +38,15 @@ class Means(NamedTuple):
         return "multiplicative updates" if self.multiplicative else "L-BFGS"
 
 
-def fit(problem: CellProblem, census: Census, means: Means, request: Request, resources: Resources) -> Outcome:
+def fit(
+    problem: CellProblem,
+    census: Census,
+    means: Means,
+    request: Request,
+    resources: Resources,
+    guess: Factors | None = None,
+) -> Outcome:
+    """``guess`` takes the place of the first random start."""
     if not census.known:
         raise ValueError("every cell is missing or has weight zero, so there is nothing to fit")
     if not math.isfinite(census.norm2) or (census.nonzeros and not census.norm2):
@@ -53,7 +61,7 @@ def fit(problem: CellProblem, census: Census, means: Means, request: Request, re
         fitter, scout = _fitters(criterion, means, request, resources)
     with resources.monitor.phase("solve"):
         try:
-            criterion, run, scores = _best_run(fitter, scout)
+            criterion, run, scores = _best_run(fitter, scout, guess)
         except Stopped as stop:
             if not fitter.latest:
                 raise
@@ -122,9 +130,9 @@ def _searched(fitter: Fitter, scout: _Scout, number: int, start: Factors | None 
     return start or starts.first_point(fitter.criterion, request, number)
 
 
-def _best_run(fitter: Fitter, scout: _Scout) -> tuple[Criterion, Run, list[float]]:
+def _best_run(fitter: Fitter, scout: _Scout, start: Factors | None) -> tuple[Criterion, Run, list[float]]:
     """The first start settles the objective, which all the others then share."""
-    request, start = fitter.request, None
+    request = fitter.request
     estimates = not request.objective.loss.settled
     if policy.is_thin(request, fitter.criterion.census) and not request.shrinkage:
         fitter, start = settings.with_chosen_prior(fitter, starts.first_point(fitter.criterion, request, 0))
