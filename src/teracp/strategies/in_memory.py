@@ -209,6 +209,11 @@ def solve(source: Source, planned: DensePlan, request: Request, resources: Resou
         source, resources = Source(stored.array()), resources.less(stored.data.nbytes)
         planned = plan(source, request, resources)
     assert planned.survey is not None
+    if (coverage := planned.survey.coverage) and not resources.card and policy.lists_known(request, coverage):
+        from . import thin
+
+        if outcome := thin.solve(stored.array(), coverage, request, resources):
+            return outcome
     problem = _problem(stored, planned, planned.survey, products, request)
     if not problem.norm2:
         return Outcome.zero(problem.shape, request.rank, problem.name, problem.survey)

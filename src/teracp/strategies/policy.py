@@ -253,6 +253,7 @@ MOST_FILLS, FILL_HEAT = 8, 8  # rounds of guessing the gaps, and the steps on th
 EVEN_SHARE = 0.9  # of the known share: what every slice has, if the gaps are few or at random
 FALSE_FILLS = 3  # rounds that a false component earns. Beyond the data's rank there may always be one
 FALSE_SHARE = 0.5  # of a component's fair share of its energy on the known cells
+LISTED_WORK = 3e7  # cells times the rank squared. With less, the sparse kernels take longer to load than they save
 FILL_NOISE = 0.1  # of a component's energy, by which the first guesses must be off to hide it
 
 
@@ -271,6 +272,12 @@ def fills_gaps(request: Request, coverage: Coverage) -> bool:
         return False
     known_enough = coverage.share >= (THIN_SHARE if request.objective.prior else FEW_CELLS)
     return request.method is None and known_enough and len(request.objective.free) > 1
+
+
+def lists_known(request: Request, coverage: Coverage) -> bool:
+    """Whether dense data is fitted as the list of its known cells."""
+    large = coverage.known / coverage.share * request.rank**2 >= LISTED_WORK
+    return request.method is None and large and few_cells_known(coverage)
 
 
 def gaps_may_cluster(coverage: Coverage) -> bool:

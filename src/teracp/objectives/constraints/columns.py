@@ -22,6 +22,7 @@ from .base import Terms
 Minimiser = Callable[[np.ndarray, np.ndarray, float, bool, np.ndarray], None]
 
 ROUNDS = 3  # over the columns. More take longer than the sweeps that they save
+LONG = 4096  # rows from which a round costs more than the rest of a sweep, so that they get only one
 FACES = 3  # Newton steps on a column in one round, while each is cut short by the set
 HALVINGS = 10  # of such a step
 WEIGHTLESS = 1e-12  # of the largest weight: that of a row with no known cell, which is drawn to its neighbours
@@ -137,11 +138,12 @@ def _kernel(minimise: Minimiser, ties: bool) -> Callable[..., None]:
         stiffness: np.ndarray,
         stencils: np.ndarray,
         relax: float,
+        rounds: int,
     ) -> None:
         rank, count = columns.shape
         b, w, ones, work = np.empty(count), np.empty(count), np.ones(count), np.empty((10, count))
         bands, start = bands_of(stencils, count), columns.copy()
-        for turn in range(ROUNDS):
+        for turn in range(rounds):
             for r in range(rank):
                 _equations(grams, rhs, columns, r, b, w)
                 largest = w.max()
@@ -190,8 +192,8 @@ class ByColumn:
 
         def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
             targets, columns = (np.array(rows.T, np.float64, order="C") for rows in (rhs, current))
-            sweep = _kernel(self.minimise, self.ties)
-            sweep(grams, targets, columns, slopes, terms.floor, stiffness, stencils, float(relax))
+            sweep, rounds = _kernel(self.minimise, self.ties), ROUNDS if len(rhs) < LONG else 1
+            sweep(grams, targets, columns, slopes, terms.floor, stiffness, stencils, float(relax), rounds)
             return np.ascontiguousarray(columns.T)
 
         return solve

@@ -60,7 +60,8 @@ class _Stiff:
         quadratic = StiffRows(gram, self.terms.stencils, self.terms.stiffness)
 
         def solve(rhs: np.ndarray, current: np.ndarray) -> np.ndarray:
-            rows, best = nearest(current), quadratic.minimiser(rhs)
+            rows = nearest(current)
+            best = quadratic.minimiser(rhs, rows)
             for new in (nearest(rows + relax * (best - rows)), best):
                 if np.vdot(new - rows, 2 * rhs - quadratic.product(new + rows)) > 0:
                     return new

@@ -96,8 +96,9 @@ class Smooth(Constraint):
 
     def rule(self, terms: Terms) -> Update:
         from .columns import ByColumn
+        from .mixed import ByMixture
 
-        return ByColumn(terms)
+        return ByMixture(ByColumn(terms))
 
 
 def _steps(labels: np.ndarray | None, length: int) -> np.ndarray:
