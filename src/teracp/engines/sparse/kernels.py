@@ -1,7 +1,7 @@
 """The inner loops of sparse MTTKRP.
 
-All the rows that a kernel gathers lie in one matrix, the arena: factors, Khatri-Rao tables and
-tree nodes. A row is handled as SIMD values of ``width`` lanes: one, or several for a large rank.
+The factors and Khatri-Rao tables that a kernel gathers from lie in one matrix, the
+arena. A row is handled as SIMD values of ``width`` lanes: one, or several for a large rank.
 Kernels are specialised on a few small integers, compiled on first use and kept on disk.
 """
 
@@ -14,7 +14,8 @@ import numpy as np
 from numba import int64 as signed
 from numba import uint64 as unsigned  # an unsigned index spares Numba's test for negative ones
 
-from ...machine.simd import kernel, load, prefetch, splat, store
+from ...machine.simd import accumulate, kernel, load, prefetch, splat, store
+from .plan import BUNDLE
 
 UNROLLED = 6  # more gathers than this share one kernel with a run-time count
 
@@ -24,11 +25,16 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
     """``out[i] = sum over the entries e of row i: values[e] * product over k: arena[bases[k] + index[e, k]]``.
 
     This one kernel is the COO scheme and every edge of a dimension tree. It does entries ``begin`` to
-    ``end`` of rows ``first`` to ``last``, and writes row ``first`` at ``out[0]``. Arguments that are
-    None are compiled away: ``starts`` (a row for each entry), ``values`` (all ones), ``via`` (the entries'
-    order, if not as stored) and ``skip`` (a column of ``index`` that is not gathered). Below the root of a
-    tree, the product also takes ``arena[parent + parents[e]]``, or without ``parents``, ``arena[parent + e]``.
-    ``gathers`` is 0 for a run-time count.
+    ``end`` of rows ``first`` to ``last``, and writes row ``first`` at ``out[0]``. ``gathers`` is 0 for a
+    run-time count, and ``ahead`` is 0 for no prefetching. Arguments that are None are compiled away:
+
+    - ``starts``. Without it there is a row for each entry.
+    - ``values``. Without them all are ones.
+    - ``via``: the entries' order, if not as stored.
+    - ``skip``: where the child's own columns begin in ``index``, if that is the tensor's own. They are not gathered.
+    - ``bundle_ends``: a row's entries before it are in bundles, each with one index in the column ``shared``.
+      A task starts between bundles.
+    - ``parent``: below the root, the product also takes ``parent[parents[e]]``, or without ``parents``, ``parent[e]``.
     """
 
     @kernel
@@ -43,7 +49,9 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
         skip: int | None,
         values: np.ndarray | None,
         parents: np.ndarray | None,
-        parent: int | None,
+        shared: int | None,
+        bundle_ends: np.ndarray | None,
+        parent: np.ndarray | None,
         bases: np.ndarray,
         arena: np.ndarray,
         out: np.ndarray,
@@ -51,13 +59,32 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
         count = gathers if gathers else len(bases)
         stride = arena.shape[1] if tiled else width
         columns = count if skip is None else count + 1
+        if skip is not None and starts is None and values is not None:  # an inner node has several columns
+            columns = len(index) // max(len(values), 1)
         for row in range(first, last):
             low, high = row, row + 1
             if starts is not None:
                 low, high = max(starts[unsigned(row)], begin), min(starts[unsigned(row + 1)], end)
             for tile in range(0, stride, width):
-                total = splat(arena, 0, width)
-                for place in range(low, high):
+                total, singles = splat(arena, 0, width), low
+                if bundle_ends is not None and shared is not None and values is not None:
+                    singles = min(max(bundle_ends[unsigned(row)], low), high)
+                    for head in range(low, singles, BUNDLE):
+                        fiber, lead = splat(arena, 0, width), min(ahead, end - head - BUNDLE) * count
+                        for member in range(BUNDLE):
+                            term = splat(arena, values[unsigned(head + member)], width)
+                            for k in range(count - 1):
+                                column = k + (k >= shared)
+                                base, at = bases[unsigned(column)] * stride + tile, (head + member) * count + column
+                                if ahead:
+                                    prefetch(arena, base + signed(index[unsigned(at + lead)]) * stride, width)
+                                term *= load(arena, base + signed(index[unsigned(at)]) * stride, width)
+                            fiber = fiber + term if member else term
+                        base, at = bases[unsigned(shared)] * stride + tile, head * count + shared
+                        if ahead:
+                            prefetch(arena, base + signed(index[unsigned(at + lead)]) * stride, width)
+                        total += fiber * load(arena, base + signed(index[unsigned(at)]) * stride, width)
+                for place in range(singles, high):
                     entry, coming = place, min(place + ahead, end - 1)
                     if via is not None:
                         entry, coming = signed(via[unsigned(entry)]), signed(via[unsigned(coming)])
@@ -67,16 +94,18 @@ def gather_sum(width: int, tiled: bool, gathers: int, ahead: int) -> Callable[..
                             prefetch(values, later, 1)
                     term = splat(arena, 1 if values is None else values[unsigned(entry)], width)
                     for k in range(count):
-                        column = k if skip is None else k + (k >= skip)
+                        column = k if skip is None else k + (k >= skip) * (columns - count)
                         base = bases[unsigned(k)] * stride + tile
-                        prefetch(arena, base + signed(index[unsigned(coming * columns + column)]) * stride, width)
+                        if ahead:
+                            prefetch(arena, base + signed(index[unsigned(coming * columns + column)]) * stride, width)
                         term *= load(arena, base + signed(index[unsigned(entry * columns + column)]) * stride, width)
                     if parent is not None:
                         if parents is not None:
                             entry, coming = signed(parents[unsigned(entry)]), signed(parents[unsigned(coming)])
-                        prefetch(arena, (parent + coming) * stride + tile, width)
-                        term *= load(arena, (parent + entry) * stride + tile, width)
-                    total += term
+                        if ahead:
+                            prefetch(parent, coming * stride + tile, width)
+                        term *= load(parent, entry * stride + tile, width)
+                    total = accumulate(total, term)
                 store(out, (row - first) * stride + tile, total)
 
     return sum_rows
