@@ -94,18 +94,20 @@ COMMANDS = [
 
 
 def shell(arguments):
-    """Seconds for a whole process. Cold is with no compiled kernels on disk."""
+    """Seconds for a whole process. Bytecode is cached, and cold is with no compiled kernels on disk."""
     header("teracp ...", "usual, cold", "usual", "ten times")
     found = {}
     for times in (1, 10):
         with tempfile.TemporaryDirectory() as name:
             write_inputs(Path(name), times)
+            warm = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{name}/bytecode"}
             for number, line in enumerate(COMMANDS):
                 command = [sys.executable, "-m", "teracp", *line.split()]
+                process(command, cwd=name, env=warm)
                 if times == 1:
-                    cold = os.environ | {"NUMBA_CACHE_DIR": f"{name}/cache{number}"}
+                    cold = warm | {"NUMBA_CACHE_DIR": f"{name}/cache{number}"}
                     found[line] = [process(command, cwd=name, env=cold)[0]]
-                runs = [process(command, cwd=name)[0] for _ in range(3 if times == 1 else 1)]
+                runs = [process(command, cwd=name, env=warm)[0] for _ in range(3 if times == 1 else 1)]
                 found[line].append(statistics.median(runs))
     for line, seconds in found.items():
         row(f"`{line}`", *seconds)

@@ -5,6 +5,7 @@ from reference import sparse
 from scipy import stats
 
 import teracp
+from teracp.analysis import chance
 from teracp.analysis.chance import chance_deviances
 from teracp.analysis.deviance import unit_deviance
 from teracp.gallery import planted
@@ -100,3 +101,10 @@ def test_the_blizzard_is_among_the_oddest_days(shared):
     for loss in ("squared", "poisson"):
         oddest = teracp.cp(X, 8, loss=loss, starts=1).outliers(X, "day")["score"].nlargest(5).index
         assert {"2013-02-08", "2013-02-09"} <= set(oddest.astype(str))
+
+
+def test_the_table_of_chance_is_interpolated_linearly():
+    rng = np.random.default_rng(0)
+    table = rng.random(len(chance.RATES))
+    rates = np.concatenate([[0, 1e-13, 1e9], chance.RATES, 10 ** rng.uniform(-13, 7, 500)])
+    np.testing.assert_allclose(chance._interpolated(table, rates), np.interp(rates, chance.RATES, table, left=0))

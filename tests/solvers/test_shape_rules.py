@@ -1,6 +1,7 @@
 """Each constraint's update against a plain solver of the same small problem."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import isotonic_regression, minimize
 
+from teracp.objectives.constraints import interior
 from teracp.objectives.constraints.banded import bands_of, smoothed
 from teracp.objectives.constraints.l1 import L1
 from teracp.objectives.constraints.nonneg import NonNegative
@@ -141,3 +143,35 @@ def test_the_smoother_and_its_trace(seed, count):
     smoother = np.linalg.solve(np.diag(weights) + 2 * D.T @ D, np.diag(weights))
     assert smoothed(y, weights, 2.0, bands_of(stencils, count), out) == pytest.approx(np.trace(smoother))
     np.testing.assert_allclose(out, smoother @ y, atol=1e-9)
+
+
+@settings(max_examples=8)
+@given(seeds, st.sampled_from([0.1, 1e4]), st.booleans())
+def test_a_long_smooth_mode_is_solved_in_one_update(seed, strength, floor):
+    count, rank = 520, 3
+    gram, rhs, start = equations(seed, count, rank, per_row=False)
+    rhs, others = (rhs + 100) @ gram, np.array([0.5, 1, 2])  # so that the floor is not reached
+    smooth = uneven(strength, count, seed)
+    rule = Objective(1, {0: (smooth, *[NonNegative()] * floor)}).rule(0, rhs.dtype, others)
+    rows = rule.solver(gram, 1.0)(rhs, start)
+    bends = sum(np.eye(count - 2, count, k) * smooth._stencils[:, k, None] for k in range(3))
+    system = np.kron(np.eye(count), gram) + np.kron(bends.T @ bends, np.diag(strength * others**2))
+    np.testing.assert_allclose(rows.ravel(), np.linalg.solve(system, rhs.ravel()), rtol=1e-3)
+
+
+def test_a_long_smooth_mode_keeps_its_floor():
+    gram, rhs, start = equations(0, 520, 3, per_row=False)
+    assert settled([uneven(1.0, 520, 0), NonNegative()], gram, rhs, start).min() == 0
+
+
+@settings(max_examples=8)
+@given(seeds, st.booleans(), st.sampled_from([0.1, 100.0]))
+def test_active_sets_and_the_interior_point_agree(seed, per_row, strength):
+    gram, rhs, start = equations(seed, 30, 4, per_row)
+    smooth = uneven(strength, 30, seed)
+    quadratic = interior.StiffRows(gram, smooth._stencils, np.full(4, strength))
+    with mock.patch.object(interior, "MOST_GUESSES", 0):
+        inside = quadratic.minimiser(rhs, start)
+    with mock.patch.object(interior, "MOST_STEPS", 0):
+        active = quadratic.minimiser(rhs, 0.9 * inside + 0.1 * np.roll(inside, 1, axis=0))
+    np.testing.assert_allclose(active, inside, atol=1e-5)

@@ -17,7 +17,7 @@ RATES = np.geomspace(1e-12, 1e6, 145)  # a cell's mean deviance is worked out at
 QUANTILES = (np.arange(256) + 0.5) / 256
 SAMPLED = 256, 1 << 14  # the fewest and the most cells that stand for a slice
 WORK = 1 << 25  # cells that are sampled over all the slices, within those bounds
-PIECE = 1 << 20  # of them at once
+PIECE = 1 << 15  # of them at once, which stay in cache
 
 
 def distribution(model: Model, expected: np.ndarray) -> Any:
@@ -40,6 +40,15 @@ def _mean_deviances(model: Model) -> np.ndarray:
     return ((1 - events) * unit_deviance(model, 0, expected) + events * of_events).ravel()
 
 
+def _interpolated(table: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """As ``np.interp`` over ``RATES``, and 0 below them. A logarithm finds a rate's place sooner than its search."""
+    inside = rates.clip(RATES[0], RATES[-1])
+    places = (np.log(inside / RATES[0]) / math.log(RATES[1] / RATES[0])).astype(np.intp)
+    slopes = np.diff(table) / np.diff(RATES)
+    levels = table[:-1] - slopes * RATES[:-1]
+    return (levels.take(places, mode="clip") + slopes.take(places, mode="clip") * inside) * (rates >= RATES[0])
+
+
 def chance_deviances(model: Model, mode: int, rows: np.ndarray) -> np.ndarray:
     """The mean deviance of a cell, in slices that have these factor rows and follow the model.
 
@@ -60,5 +69,5 @@ def chance_deviances(model: Model, mode: int, rows: np.ndarray) -> np.ndarray:
     odds = (products[:, live] / hadamard(sums)[live]).sum(axis=1) * each  # how often each cell is expected to be drawn
     means = np.empty(len(rows))
     for part in spans(len(rows), max(PIECE // len(products), 1)):
-        means[part] = np.interp((rows[part] * model.weights) @ products.T, RATES, table, left=0) @ (1 / odds)
+        means[part] = _interpolated(table, (rows[part] * model.weights) @ products.T) @ (1 / odds)
     return means / math.prod(float(len(factor)) for factor in others)

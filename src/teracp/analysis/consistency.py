@@ -15,7 +15,7 @@ from ..core.model import Model
 from ..core.tensor import SparseTensor
 from ..engines.dense.compress import project
 from ..engines.dense.engine import Stored
-from ..engines.dense.products import Products
+from ..engines.dense.products import Products, without_nan
 from ..machine.threads import spans
 from .as_fitted import as_fitted
 from .deviance import loss_of
@@ -76,7 +76,7 @@ def _zeros_are_linear(model: Model) -> bool:
 
 def _residuals(model: Model, values: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """Zero in a missing cell. Under Huber's loss they are clipped, since the fit took no notice of more."""
-    residuals = np.nan_to_num(values - expected)
+    residuals = without_nan(values - expected)
     if model.info.loss == "huber":
         threshold = loss_of(model).settings["threshold"]
         return residuals.clip(-threshold, threshold)

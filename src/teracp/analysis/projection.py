@@ -15,6 +15,7 @@ from ..core.model import Model
 from ..core.prior import Prior
 from ..core.source import Box, Source
 from ..core.tensor import SparseTensor
+from ..engines.dense.products import without_nan
 from ..engines.sparse.cells import rows_in_use
 from ..objectives.losses.base import TINY
 from ..objectives.shrinkage import Anchors, Pseudocounts, Shrinkage
@@ -105,7 +106,7 @@ def dense_residuals(model: Model, data: Any) -> Iterator[tuple[Box, np.ndarray]]
     source = Source(data)
     factors = [model.factors[0] * model.weights.astype(np.float64), *model.factors[1:]]
     for box in source.boxes(source.block(1 << 20)):
-        yield box, np.nan_to_num(source.read(box) - reconstruct([f[rows] for f, rows in zip(factors, box)]))
+        yield box, without_nan(source.read(box) - reconstruct([f[rows] for f, rows in zip(factors, box)]))
 
 
 def residuals(model: Model, X: Any, mode: int | str) -> np.ndarray:

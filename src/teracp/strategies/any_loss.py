@@ -183,9 +183,7 @@ def _plan_blocks(source: Source, request: Request, resources: Resources, streame
     """Smaller blocks, and then fewer at once, are tried before the rows' Hessians are given up."""
     shape, rank, plans = source.shape, request.rank, []
     threads = resources.threads.count
-    sizes = [(dense.BLOCK >> halvings, threads) for halvings in range(0, 7, 2)] + [
-        (LEAST_BLOCK, 1 if streamed else threads)
-    ]
+    sizes = [(dense.BLOCK >> halvings, threads) for halvings in range(8)] + [(LEAST_BLOCK, 1 if streamed else threads)]
     for blocks in block_choices(request):
         for entries, readers in sizes:
             block = dense.block_shape(source, entries)

@@ -42,7 +42,7 @@ def least_squares_guess(problem: DenseCells, census: Census, request: Request, r
     loss, size = first_guess(request.objective.loss, census), math.sqrt(census.norm2 / census.known)
     roots = _slice_roots(problem, census, loss)
     multipliers = [roots[0] / size, *roots[1:]]
-    if not all(((0 < own) & (own < math.inf)).all() for own in multipliers):
+    if not all(((own > 0) & (own < math.inf)).all() for own in multipliers):
         return None
     source = Source(_scaled(problem.source, census, loss, request.weights, multipliers))
     nonneg, left = request.objective.keep_sign, resources.less(copy)
