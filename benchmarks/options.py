@@ -29,7 +29,7 @@ def peaks(rng, length, rank):
 
 
 def dense(shape, rank, rng):
-    """Positive data that suits every constraint but ``Orthogonal``: mixtures of peaks, with noise of a fifth."""
+    """Mixtures of peaks, with noise of a fifth. The truth is not orthogonal, nor on a simplex in its smooth mode."""
     shares, profiles = rng.dirichlet(np.ones(rank), shape[0]), rng.gamma(1, 1, (shape[2], rank))
     clean = np.einsum("ir,jr,kr->ijk", shares, peaks(rng, shape[1], rank), 10 * profiles, optimize=True)
     return Case(np.ascontiguousarray(clean * rng.gamma(25, 1 / 25, shape)), rank, {})

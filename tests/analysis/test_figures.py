@@ -24,7 +24,9 @@ def test_each_mode_is_drawn_as_what_it_is(flights):
     assert kinds_of(SPECTRA.truth) == kinds_of(teracp.CPModel.of(*SPECTRA.truth)) == ["bars", "line", "line"]
     assert kinds_of(teracp.cp(flights, 1)) == ["top", "top", "line", "line"]
     neuron, time, trial = SPIKES.truth.plot([0], Figure()).axes
-    assert len(neuron.patches) == 120 and time.lines[0].get_xdata()[-1] == 1980
+    heights = [bar.vertices[1, 1] for bar in neuron.collections[0].get_paths()]
+    np.testing.assert_array_equal(heights, SPIKES.truth.factors[0][:, 0])
+    assert len(heights) == 120 and time.lines[0].get_xdata()[-1] == 1980
     np.testing.assert_array_equal(trial.collections[0].get_offsets()[:, 1], SPIKES.truth.factors[2][:, 0])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from matplotlib import dates, ticker
+from matplotlib import collections, dates, ticker
 
 from ..core.axes import Axes
 from .frames import largest
@@ -14,6 +14,7 @@ from .kinds import BARS, duration_unit, positions
 BLUE, ORANGE = "#2b6ca3", "#d9792b"
 PALETTE = (BLUE, ORANGE, "#2f9e77", "#b8475f", "#7b62ad", "#8c6d46", "#4fb0d1", "#666666", "#c2a722", "#d884bd")
 MOST_POINTS = 2000
+BAR_WIDTH = 0.8  # of a row's, as matplotlib's own
 UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "s", "ms": "ms", "us": "\u00b5s"}
 
 
@@ -51,9 +52,9 @@ class Ruler:
         if self.kind == "points":
             return self.dots(panel, column, color=color or BLUE, **style)
         colors = color or np.where(values < 0, ORANGE, BLUE)
-        return (panel.barh if self.sideways else panel.bar)(
-            self.places, values, color=colors, linewidth=0, snap=False, **style
-        )
+        if self.sideways:
+            return panel.barh(self.places, values, color=colors, linewidth=0, snap=False, **style)
+        return _bars(panel, self.places, values, facecolors=colors, linewidths=0, snap=False, **style)
 
     def dots(self, panel: Any, column: np.ndarray, **style: Any) -> Any:
         size = 22 if len(self.rows) < 40 else 9
@@ -92,6 +93,17 @@ class Ruler:
         else:
             axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=self.places.dtype.kind != "f"))
             axis.get_major_formatter().set_useOffset(False)
+
+
+def _bars(panel: Any, places: np.ndarray, values: np.ndarray, **style: Any) -> Any:
+    """As one artist. ``bar`` would make one for each, and take a millisecond over it."""
+    across = places[:, None] + BAR_WIDTH * np.array([-0.5, -0.5, 0.5, 0.5])
+    up = np.nan_to_num(values)[:, None] * np.array([0, 1, 1, 0])
+    bars = collections.PolyCollection(list(np.stack([across, up], axis=2)), **style)
+    bars.sticky_edges.y.append(0)
+    panel.add_collection(bars)
+    panel.autoscale_view()
+    return bars
 
 
 def _extremes(values: np.ndarray) -> np.ndarray:

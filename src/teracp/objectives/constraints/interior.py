@@ -69,7 +69,7 @@ class StiffRows:
     def minimiser(self, rhs: np.ndarray, near: np.ndarray) -> np.ndarray:
         """``near`` is in the set."""
         unit = max(float(np.abs(self._gram).max()), float(np.abs(rhs).max())) or 1.0
-        newton = _Newton(self._diagonals(*rhs.shape, unit))
+        newton = _Newton(self._diagonals(len(rhs), rhs.shape[1], unit))
         rows = self._by_active_sets(newton, rhs, unit, near)
         if rows is None:
             rows = self._by_interior_point(newton, rhs, unit)
