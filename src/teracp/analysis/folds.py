@@ -17,6 +17,7 @@ from ..core.source import Box, Source
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
 from ..machine import memory
+from ..machine.threads import Threads
 from .yardstick import Yardstick
 
 FOLDS = 8  # each cell is held out by one of them
@@ -87,14 +88,18 @@ class DenseFold:
         for model in models:
             for mode, rows in enumerate(known):
                 rows[model.unknown_rows(mode)] = False
-        for held in self._kept or self._held():
-            box, places, values, shares, groups = _on_rows(held, known)
-            coords = _coords(box, places) if models[0].preprocessing else None
-            for total, model in zip(sums, models):
-                first, *others = (factor[part].astype(np.float64) for factor, part in zip(model.factors, box))
-                entries = reconstruct([first * model.weights, *others]).take(places)
-                total += np.bincount(groups, shares * self._yardstick.cells(model, values, entries, coords), GROUPS)
+        with Threads(1):  # its many small products would leave BLAS's threads waiting on each other
+            for held in self._kept or self._held():
+                self._add(sums, models, _on_rows(held, known))
         return sums
+
+    def _add(self, sums: np.ndarray, models: Sequence[Model], held: _Held) -> None:
+        box, places, values, shares, groups = held
+        coords = _coords(box, places) if models[0].preprocessing else None
+        for total, model in zip(sums, models):
+            first, *others = (factor[part].astype(np.float64) for factor, part in zip(model.factors, box))
+            entries = reconstruct([first * model.weights, *others]).take(places)
+            total += np.bincount(groups, shares * self._yardstick.cells(model, values, entries, coords), GROUPS)
 
 
 def _coords(box: Box, places: np.ndarray) -> np.ndarray:
