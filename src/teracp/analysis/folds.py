@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,38 +17,24 @@ from ..core.source import Box, Source
 from ..core.tensor import SparseTensor
 from ..engines.sparse.cells import rows_in_use
 from ..machine import memory
-from ..machine.threads import Threads
 from .yardstick import Yardstick
 
 FOLDS = 8  # each cell is held out by one of them
 GROUPS = 128  # random groups of a fold's cells. The spread of their sums gives a standard error
 KEPT = 1 - 1 / FOLDS
 COPIES = 4  # of dense data that must fit in memory, for a fold to be stored and not made block by block
-HELD_BYTES, HELD_SHARE = 10, 0.1  # a cell, for the held cells of two folds; and of the memory, for those to be kept
 BLOCK_ENTRIES = 1 << 18
 SPLIT = 2**40  # the purpose of the random stream
-
-
-class _Held(NamedTuple):
-    """The known cells that a fold holds out of one block."""
-
-    box: Box
-    places: np.ndarray  #: in the flat block
-    values: np.ndarray
-    shares: np.ndarray  #: their weights
-    groups: np.ndarray
 
 
 class DenseFold:
     """A lazy source with the held cells missing. A cell's fold and group are a hash of its position."""
 
-    def __init__(self, data: Any, axes: Axes, number: int, seed: int, yardstick: Yardstick, budget: int = 0) -> None:
+    def __init__(self, data: Any, axes: Axes, number: int, seed: int, yardstick: Yardstick) -> None:
         self._source, self._axes, self._number = Source(data), axes, number
         self._key, self._yardstick = noise_key(seed + SPLIT), yardstick
         self.shape, self.dtype = self._source.shape, self._source.dtype
         self.chunks, self.storage_order = self._source.chunks, self._source.modes
-        self._keeps = HELD_BYTES * self._source.size <= HELD_SHARE * budget
-        self._kept: list[_Held] = []
 
     def _lots(self, box: Box) -> np.ndarray:
         """For each cell, its fold plus ``FOLDS`` times its group. The hash is SplitMix64's."""
@@ -67,52 +53,31 @@ class DenseFold:
     def training(self, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """The tensor without the held cells, and ``cp``'s options for it."""
         size, budget = self._source.size * self.dtype.itemsize, memory.budget(options.get("memory"))
-        budget -= HELD_BYTES * self._source.size if self._keeps else 0
         if COPIES * size >= budget:
             return labelled(self, self._axes), options
         return labelled(Source(self).whole(), self._axes), options | {"memory": budget - size}
 
-    def _held(self) -> Iterator[_Held]:
-        source, weights = self._source, self._yardstick.weights
-        weights = np.broadcast_to(1.0 if weights is None else weights, self.shape)
-        for box in source.boxes(source.block(BLOCK_ENTRIES)):
-            block, lots = source.read(box), self._lots(box)
-            places = np.flatnonzero((lots % FOLDS == self._number) & ~np.isnan(block) & (weights[box] > 0))
-            yield _Held(box, places, block.take(places), weights[box].take(places), lots.take(places) // FOLDS)
-
     def deviances(self, models: Sequence[Model]) -> np.ndarray:
         """Sums by model and group of held cells. A cell counts only if every model knows its rows."""
-        if self._keeps and not self._kept:
-            self._kept = list(self._held())
-        sums, known = np.zeros((len(models), GROUPS)), [np.ones(length, bool) for length in self.shape]
+        source, sums = self._source, np.zeros((len(models), GROUPS))
+        weights = np.broadcast_to(1.0 if self._yardstick.weights is None else self._yardstick.weights, self.shape)
+        known = [np.ones(length, bool) for length in self.shape]
         for model in models:
             for mode, rows in enumerate(known):
                 rows[model.unknown_rows(mode)] = False
-        with Threads(1):  # its many small products would leave BLAS's threads waiting on each other
-            for held in self._kept or self._held():
-                self._add(sums, models, _on_rows(held, known))
+        for box in source.boxes(source.block(BLOCK_ENTRIES)):
+            block, lots = source.read(box), self._lots(box)
+            held = (lots % FOLDS == self._number) & ~np.isnan(block) & (weights[box] > 0)
+            for mode, rows in enumerate(known):
+                np.moveaxis(held, mode, 0)[~rows[box[mode]]] = False
+            places = np.flatnonzero(held)
+            values, shares, groups = block.take(places), weights[box].take(places), lots.take(places) // FOLDS
+            coords = np.argwhere(held) + [part.start for part in box] if models[0].preprocessing else None
+            for total, model in zip(sums, models):
+                first, *others = (factor[part].astype(np.float64) for factor, part in zip(model.factors, box))
+                entries = reconstruct([first * model.weights, *others]).take(places)
+                total += np.bincount(groups, shares * self._yardstick.cells(model, values, entries, coords), GROUPS)
         return sums
-
-    def _add(self, sums: np.ndarray, models: Sequence[Model], held: _Held) -> None:
-        box, places, values, shares, groups = held
-        coords = _coords(box, places) if models[0].preprocessing else None
-        for total, model in zip(sums, models):
-            first, *others = (factor[part].astype(np.float64) for factor, part in zip(model.factors, box))
-            entries = reconstruct([first * model.weights, *others]).take(places)
-            total += np.bincount(groups, shares * self._yardstick.cells(model, values, entries, coords), GROUPS)
-
-
-def _coords(box: Box, places: np.ndarray) -> np.ndarray:
-    inside = np.unravel_index(places, [part.stop - part.start for part in box])
-    return np.column_stack([rows + part.start for rows, part in zip(inside, box)])
-
-
-def _on_rows(held: _Held, known: list[np.ndarray]) -> _Held:
-    """Only the cells whose rows are all ``known``."""
-    if all(rows[part].all() for rows, part in zip(known, held.box)):
-        return held
-    counted = np.all([rows[own] for rows, own in zip(known, _coords(held.box, held.places).T)], axis=0)
-    return _Held(held.box, *(numbers[counted] for numbers in held[1:]))
 
 
 class ListedFold:

@@ -70,8 +70,7 @@ class Trial:
     def _fold(self, split: int) -> DenseFold | ListedFold:
         if isinstance(self._data, SparseTensor):
             return ListedFold(self._data, split % FOLDS, self._seed, self._yardstick)
-        budget = memory.budget(self._options.get("memory"))
-        return DenseFold(self._data, self._axes, split % FOLDS, self._seed, self._yardstick, budget)
+        return DenseFold(self._data, self._axes, split % FOLDS, self._seed, self._yardstick)
 
     def score(self, split: int, ranks: list[int]) -> np.ndarray:
         """Deviances by group of held cells, with a row for each baseline and then each rank."""
