@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, tables, and the Python peers behind one signature."""
 
+import atexit
 import contextlib
 import importlib.util
 import os
@@ -7,8 +8,10 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import threadpoolctl
@@ -29,6 +32,19 @@ def run_parts(parts, arguments):
 
 def add_parts(parser, parts):
     parser.add_argument("--parts", nargs="+", choices=parts, help="by default, all")
+
+
+def sparse_file(name):
+    """An argument that is a file, or the name of one of the gallery's workloads, which becomes a temporary .tns."""
+    import teracp
+
+    if name not in teracp.gallery.WORKLOADS:
+        return Path(name).resolve()
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    path = Path(folder.name, f"{name}.tns")
+    teracp.save(teracp.gallery.workload(name), path)
+    return path
 
 
 def header(*names):

@@ -241,10 +241,10 @@ def test_the_fused_gradient_is_the_plain_one(leading, width, rank, dtype):
     rng, axes = np.random.default_rng(width), "abcd"[: len(leading) + 1]
     x = rng.standard_normal((*leading, width)).astype(dtype)
     factors = [rng.standard_normal((length, rank)).astype(dtype) for length in x.shape]
-    residual = teracp.CPModel.of(np.ones(rank), [factor.astype(float) for factor in factors]).to_dense() - x
-    slope, close = fused.slope_of(x, factors), 1000 * float(np.finfo(dtype).eps)
-    assert slope.error2 == pytest.approx(np.sum(residual**2), rel=close)
+    residual = x - teracp.CPModel.of(np.ones(rank), [factor.astype(float) for factor in factors]).to_dense()
+    (error2, mttkrps), close = fused.residual_products(x, factors), 1000 * float(np.finfo(dtype).eps)
+    assert error2 == pytest.approx(np.sum(residual**2), rel=close)
     for mode, axis in enumerate(axes):
         others = ",".join(f"{other}r" for other in axes if other != axis)
         plain = np.einsum(f"{axes},{others}->{axis}r", residual, *factors[:mode], *factors[mode + 1 :])
-        assert np.abs(slope.gradients[mode] - plain).max() <= close * np.abs(plain).max()
+        assert np.abs(mttkrps[mode] - plain).max() <= close * np.abs(plain).max()

@@ -180,14 +180,15 @@ class Passes:
 
     def _slope_terms(self, stored: Stored, factors: Factors, box: Box) -> Iterator[Term]:
         if self._fuses(stored.data.shape[-1], factors[0].shape[1]):
-            from .fused import slope_of
+            from .fused import residual_products
 
-            error2, gradients = slope_of(stored.data, stored.by_axis(_rows(factors, box)))
+            error2, mttkrps = residual_products(stored.data, stored.by_axis(_rows(factors, box)))
         else:
             error2, gradients = self._less(stored, factors, box).slope()
+            mttkrps = [-gradient for gradient in gradients]
         yield "error", None, error2
-        for mode, gradient in zip(stored.modes, gradients):
-            yield f"mode{mode}", box[mode], -gradient
+        for mode, mttkrp in zip(stored.modes, mttkrps):
+            yield f"mode{mode}", box[mode], mttkrp
 
     def _slope_of(self, sums: Sums) -> Slope:
         return Slope(float(sums["error"]), [-mttkrp for mttkrp in self._by_mode("mode", sums)])
