@@ -12,6 +12,7 @@ from ...core.sorting import STEP, group, index_dtype, take
 from ...machine.threads import Threads, shares, spans
 from ..tree import Node
 from . import packing
+from .bundles import bundled
 from .cells import Cells
 from .packing import BATCH, Recipe
 from .plan import TABLE_ROWS, Edge, Modes, SparsePlan, is_countable
@@ -26,6 +27,8 @@ class Segments(NamedTuple):
     skip: int | None
     values: np.ndarray | None
     parents: np.ndarray | None
+    shared: int | None = None
+    bundle_ends: np.ndarray | None = None
 
 
 class _Entries(NamedTuple):
@@ -35,6 +38,7 @@ class _Entries(NamedTuple):
     lengths: list[int]
     tuples: np.ndarray
     values: np.ndarray | None
+    in_order: bool  #: whether the tuples are sorted
 
     def columns(self, modes: Modes) -> list[int]:
         return [self.modes.index(mode) for mode in sorted(modes)]
@@ -44,9 +48,9 @@ def build(cells: Cells, plan: SparsePlan, threads: Threads) -> dict[Modes, Segme
     """Every edge's segments, by the child's modes."""
     edges, built = dict(plan.edges), {}
 
-    def descend(parent: Node, tuples: np.ndarray, values: np.ndarray | None) -> None:
+    def descend(parent: Node, tuples: np.ndarray, values: np.ndarray | None, in_order: bool) -> None:
         modes = sorted(parent.modes)
-        entries = _Entries(modes, [cells.shape[mode] for mode in modes], _read_only(tuples), values)
+        entries = _Entries(modes, [cells.shape[mode] for mode in modes], _read_only(tuples), values, in_order)
         for child in parent.children:
             edge, kept = edges[child.modes], entries.columns(child.modes)
             if not edge.merging:
@@ -55,12 +59,19 @@ def build(cells: Cells, plan: SparsePlan, threads: Threads) -> dict[Modes, Segme
                 arrange = _by_counting
             else:
                 arrange = _by_sorting
-            built[child.modes], below = arrange(entries, kept, edge, cells.copy_dtype, threads)
+            segments, below = arrange(entries, kept, edge, cells.copy_dtype, threads)
+            built[child.modes] = _in_bundles(segments, threads) if edge.bundling else segments
             if child.children:
-                descend(child, below(), None)
+                descend(child, below(), None, edge.merging or (in_order and kept == list(range(len(kept)))))
 
-    descend(plan.tree, cells.coords, _read_only(cells.values))
+    descend(plan.tree, cells.coords, _read_only(cells.values), True)
     return built
+
+
+def _in_bundles(segments: Segments, threads: Threads) -> Segments:
+    assert segments.starts is not None and segments.values is not None
+    found = bundled(segments.starts, segments.indices, segments.values, threads)
+    return segments._replace(shared=found.shared, bundle_ends=found.ends) if found else segments
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -76,8 +87,12 @@ _Arranged = tuple[Segments, Callable[[], np.ndarray]]
 
 def _as_they_are(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype, threads: Threads) -> _Arranged:
     """The child has a row for each entry."""
-    index, values = _pack(entries, kept, None, edge.groups, None if entries.values is None else dtype, threads)
-    return Segments(None, None, index, None, values, None), lambda: _select(entries, None, kept, threads)
+    if edge.copied:
+        index, values = _pack(entries, kept, None, edge.groups, None if entries.values is None else dtype, threads)
+        segments = Segments(None, None, index, None, values, None)
+    else:
+        segments = Segments(None, None, entries.tuples.reshape(-1), kept[0], entries.values, None)
+    return segments, lambda: _select(entries, None, kept, threads)
 
 
 def _by_counting(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype, threads: Threads) -> _Arranged:
@@ -85,7 +100,7 @@ def _by_counting(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype
     tuples, root, lengths = entries.tuples, entries.values is not None, [entries.lengths[column] for column in kept]
     numbers = np.dtype(index_dtype(len(tuples) + 1))
     starts, shared_starts = _count(entries, kept, numbers, threads)
-    in_order = root and kept == list(range(len(kept)))
+    in_order = entries.in_order and kept == list(range(len(kept)))
     cursors = None if in_order else shared_starts
     if len(kept) > 1:
         used = np.flatnonzero(np.diff(starts))
@@ -94,7 +109,8 @@ def _by_counting(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype
         via = None if cursors is None else _pack(entries, kept, cursors, (), numbers, threads)[1]
         segments = Segments(starts, via, tuples.reshape(-1), kept[0], entries.values, None)
     else:
-        index, carried = _pack(entries, kept, cursors, edge.groups, dtype if root else numbers, threads)
+        carrying = dtype if root else None if in_order else numbers
+        index, carried = _pack(entries, kept, cursors, edge.groups, carrying, threads)
         segments = Segments(starts, None, index, None, carried if root else None, None if root else carried)
 
     def below() -> np.ndarray:
