@@ -22,6 +22,7 @@ from common import (
     process,
     row,
     run_parts,
+    sparse_file,
     timed,
 )
 
@@ -186,7 +187,7 @@ def scale(arguments):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (sweeps, setup, engines, memory, whole, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=lambda name: Path(name).resolve())
+    parser.add_argument("files", nargs="*", type=sparse_file)
     parser.add_argument("--splatt", type=lambda name: Path(name).resolve(), help="its binary")
     parser.add_argument("--alto", type=lambda name: Path(name).resolve(), help="its binary, specialised to the ranks")
     parser.add_argument("--ranks", nargs="+", type=int, default=[16])

@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from common import against, header, process, row, timed
+from common import against, header, process, row, sparse_file, timed
 
 import teracp
 
@@ -27,7 +27,7 @@ def alto(program, file, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, help=".tns files")
+    parser.add_argument("files", nargs="+", type=sparse_file, help=".tns files, or names of workloads")
     parser.add_argument("--alto", type=Path, help="its binary")
     parser.add_argument("--seeds", type=int, default=5)
     arguments, ratios = parser.parse_args(), []

@@ -62,6 +62,13 @@ class SparseTensor:
         tensor._take_sorted(coords, values, axes, absent)
         return tensor
 
+    @classmethod
+    def from_summed(cls, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Absent) -> SparseTensor:
+        """Take over arrays that ``entries.summed`` has made within ``axes``, with no check and no copy."""
+        tensor = cls.__new__(cls)
+        tensor._adopt(seal(coords.astype(index_dtype(max(axes.shape)), copy=False)), seal(values), axes, absent)
+        return tensor
+
     def _take_sorted(self, coords: np.ndarray, values: np.ndarray, axes: Axes, absent: Absent) -> None:
         (coords, values), file = secured([coords, values])
         findings = inspect(coords, values, axes.shape, np.asarray if file is None else file.read)

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core import checks
 from ..core.axes import Axes
 from ..core.entries import Absent, Entries
-from ..core.sealed import seal
-from ..core.sorting import index_dtype
 from ..core.tensor import SparseTensor
 from ..machine.memory import budget
 from ..machine.progress import Progress
@@ -72,8 +71,7 @@ def tensor_of_chunks(
         pieces = job.pieces(chunks, presorted=False)
         if not job.sorter.spilled:
             ((coords, values),) = pieces
-            coords = coords.astype(index_dtype(max(job.axes.shape)), copy=False)
-            return SparseTensor.from_sorted(seal(coords), seal(values), job.axes, absent)
+            return SparseTensor.from_summed(coords, values, job.axes, absent)
         with tempfile.NamedTemporaryFile(prefix="teracp-", suffix=".tcs") as file:
             binary.write_pieces(file, pieces, job.axes, absent, folder)
             file.flush()
@@ -105,6 +103,7 @@ class _Job(contextlib.AbstractContextManager["_Job"]):
         for coords, values in pairs:
             self.sorter.add(coords, values)
         self.axes, base = (self._given, 0) if isinstance(self._given, Axes) else self._given(self.sorter.needed)
+        checks.coordinates([[max(length - 1 - base, 0) for length in self.sorter.needed]], self.axes.shape)
         pieces = self.sorter.pieces(len(self.axes.shape))
         return shown(_shifted(pieces, base), self._progress, "writing", self.sorter.held)
 

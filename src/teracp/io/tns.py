@@ -166,7 +166,7 @@ class _Listing:
 
 def _expected_entries(path: Path, header: Header) -> int | None:
     """As declared, or else about as many as if the whole file were like its start."""
-    if header.entries is not None or not path.is_file() or path.suffix.lower() == ".zip":
+    if header.entries is not None or path.stat().st_size < SAMPLED_BYTES or path.suffix.lower() == ".zip":
         return header.entries
     with reading(path) as file:
         lines = file.read(SAMPLED_BYTES).count(b"\n")
