@@ -65,7 +65,7 @@ def in_reach(source: Source, card: Card | None, threads: Threads) -> np.ndarray:
 def is_ready(source: Source, card: Card | None) -> bool:
     """Whether the data can be worked on where it lies."""
     data = source.data
-    if not _is_resident(data, card) or data.dtype != source.dtype or np.ma.is_masked(data):
+    if not _is_resident(data, card) or data.dtype != source.dtype or arrays.is_masked(data):
         return False
     return bool(data.transpose(source.modes).flags.c_contiguous) and (bool(card) or bool(data.flags.aligned))
 
@@ -209,6 +209,11 @@ def solve(source: Source, planned: DensePlan, request: Request, resources: Resou
         source, resources = Source(stored.array()), resources.less(stored.data.nbytes)
         planned = plan(source, request, resources)
     assert planned.survey is not None
+    if (coverage := planned.survey.coverage) and not resources.card and policy.lists_known(request, coverage):
+        from . import thin
+
+        if outcome := thin.solve(stored.array(), coverage, request, resources):
+            return outcome
     problem = _problem(stored, planned, planned.survey, products, request)
     if not problem.norm2:
         return Outcome.zero(problem.shape, request.rank, problem.name, problem.survey)
