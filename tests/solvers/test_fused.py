@@ -58,6 +58,14 @@ def test_a_singular_system_is_solved(rank, span, seed):
     np.testing.assert_allclose(rows @ others.T, data, atol=1e-5)
 
 
+@pytest.mark.parametrize("size", [1e-120, 1.0, 1e120])
+def test_only_what_adds_nothing_to_the_model_vanishes(size):
+    """``size`` is that of the other modes' columns."""
+    rhs, rows = padded(np.array([[1e-30, -1e-110], [1e-110, -1e-30]]) * size, "f8"), padded(np.zeros((2, 2)), "f8")
+    mover(LeastSquares(rows.dtype), np.eye(2) * size**2, 1.0, False)(rhs, rows)
+    np.testing.assert_allclose(rows * size, [[1e-30, 0], [0, -1e-30]])
+
+
 @pytest.mark.parametrize("accelerate", [False, True])
 def test_a_fit_takes_the_steps_of_the_plain_update(accelerate):
     rng = np.random.default_rng(0)

@@ -79,6 +79,22 @@ def _choice(comparison: str) -> Any:
     return choose
 
 
+@intrinsic
+def flushed(_: Any, vector: Any, least: Any) -> Any:
+    """With zeros for the numbers whose magnitude is below ``least``, another vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def of(part: Any, bound: Any) -> Any:
+            small = builder.and_(
+                builder.fcmp_ordered("<", part, bound), builder.fcmp_ordered("<", builder.fneg(bound), part)
+            )
+            return builder.select(small, part.type(None), part)
+
+        return _each_part(builder, args, of)
+
+    return vector(vector, least), emit
+
+
 larger, smaller = _choice(">"), _choice("<")
 
 

@@ -6,6 +6,7 @@ first level of cache. The arithmetic is in float64, on rows that are padded with
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,13 +14,16 @@ from numba import int64 as signed
 from numba import uint64 as unsigned
 
 from ..engines.dense.kernels import REGISTER, ROWS, tile
-from ..machine.lanes import lane_sum, load_some, store_some
+from ..machine.lanes import flushed, lane_sum, load_some, store_some
 from ..machine.simd import kernel, load, prefetch, splat, store
 from .update import BENIGN, MANY_ROWS, LeastSquares
 
 LANES = REGISTER // 8
 WIDTH = 2 * LANES
 BATCH = 4 * ROWS
+#: Rows that a component does not reach shrink with every sweep, down to subnormal numbers, which are slow.
+#: An entry that adds less than this to the model becomes zero. The largest of the data is above 1e-39.
+VANISHED = 1e-100
 
 
 def mover(
@@ -57,7 +61,8 @@ def _add_product(
 def _invert(gram: np.ndarray, shift: float, relax: float, matrices: np.ndarray) -> float:
     """Give the first two ``matrices`` ``-gram``, and ``relax`` times its shifted inverse. Returns its rough condition.
 
-    With gram = L D L', the other two hold D L' and the inverse of L.
+    With gram = L D L', the other two hold D L' and the inverse of L. Then the third begins with each column's
+    least entry that has not vanished.
     """
     rank = len(gram)
     side = matrices.shape[1] // rank
@@ -90,6 +95,7 @@ def _invert(gram: np.ndarray, shift: float, relax: float, matrices: np.ndarray) 
     _add_product(upper, one, side, undone, inverse, rank, rank, side, whole)
     for r in range(rank):
         condition = max(condition, inverse[r * side + r] * gram[r, r] / relax)
+        upper[r] = VANISHED / math.sqrt(gram[r, r]) if gram[r, r] > 0 else 0.0
     return condition
 
 
@@ -104,7 +110,7 @@ def _move(
     sums: np.ndarray,
 ) -> None:
     """The new rows are ``old + (rhs - old @ gram) @ inverse`` or, ``direct``, the same with that multiplied out."""
-    rank, negated, inverse = rows.shape[1], matrices[0], matrices[1]
+    rank, negated, inverse, least = rows.shape[1], matrices[0], matrices[1], matrices[2]
     side, one, whole, lower = len(negated) // rank, signed(1), np.bool_(False), np.bool_(True)
     rhs_stride, stride, size = rhs.strides[0] // rhs.itemsize, rows.strides[0] // rows.itemsize, BATCH * side
     room = np.zeros(4 * size + rank * side + LANES)
@@ -131,7 +137,8 @@ def _move(
         for column in range(0, rank, LANES):
             for row in range(count):
                 at = row * side + column
-                moved = store_some(rows, (first + row) * stride + column, rank - column, load(new, at, LANES))
+                moved = flushed(load(new, at, LANES), load(least, column, LANES))
+                moved = store_some(rows, (first + row) * stride + column, rank - column, moved)
                 store(new, at, moved)
                 if following:  # the change is the move times the slope at its middle
                     store(slope, at, (moved + load(old, at, LANES)) * half)
