@@ -49,8 +49,9 @@ def fit(
     request: Request,
     resources: Resources,
     watch: Watch = lambda solver: solver,
+    guess: Factors | None = None,
 ) -> Outcome:
-    """``watch`` wraps each solver that runs on all the cells."""
+    """``watch`` wraps each solver that runs on all the cells. ``guess`` takes the place of the first random start."""
     if not census.known:
         raise ValueError("every cell is missing or has weight zero, so there is nothing to fit")
     if not math.isfinite(census.norm2) or (census.nonzeros and not census.norm2):
@@ -65,7 +66,7 @@ def fit(
         fitter, scout = _fitters(criterion, means, request, resources, watch)
     with resources.monitor.phase("solve"):
         try:
-            criterion, run, scores = _best_run(fitter, scout)
+            criterion, run, scores = _best_run(fitter, scout, guess)
         except Stopped as stop:
             if not fitter.latest:
                 raise
@@ -131,9 +132,9 @@ def _searched(fitter: Fitter, scout: _Scout, number: int, start: Factors | None 
     return start or starts.first_point(fitter.criterion, request, number)
 
 
-def _best_run(fitter: Fitter, scout: _Scout) -> tuple[Criterion, Run, list[float]]:
+def _best_run(fitter: Fitter, scout: _Scout, start: Factors | None) -> tuple[Criterion, Run, list[float]]:
     """The first start settles the objective, which all the others then share."""
-    request, start = fitter.request, None
+    request = fitter.request
     estimates = not request.objective.loss.settled
     if policy.is_thin(request, fitter.criterion.census) and not request.shrinkage:
         fitter, start = settings.with_chosen_prior(fitter, starts.first_point(fitter.criterion, request, 0))
