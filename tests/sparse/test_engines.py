@@ -150,7 +150,7 @@ def test_repeats_are_summed_across_stretches(count, length, absent, step):
     coords, values = rng.integers(length, size=(count, 2)), rng.integers(-1, 2, size=count)
     np.add.at(expected, tuple(coords.T), values)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("teracp.core.tensor.STEP", step)
+        patch.setattr("teracp.core.entries.STEP", step)
         X = teracp.SparseTensor(coords, values, expected.shape, absent=absent)
     assert np.array_equal(X.coords, np.argwhere(expected) if absent == "zero" else np.unique(coords, axis=0))
     assert np.array_equal(X.values, expected[tuple(X.coords.T)])
