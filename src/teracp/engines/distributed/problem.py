@@ -40,6 +40,7 @@ class DistributedProblem(Problem):
     def __init__(self, local: ListedProblem, share: Share) -> None:
         self.local, self.exchanges, self.layout = local, share.exchanges, share.layout
         self.shape, self.entries, self.dtype, self.order = share.axes.kept, share.nnz, local.dtype, local.order
+        self.compiled = local.compiled
         self.survey = local.survey._replace(norm2=self.layout.sum(local.norm2))
         self.name = f"{local.name}, on {self.layout.size} processes"
         self.sent = np.zeros(len(self.shape), np.int64)  #: bytes, in each mode's last fold

@@ -25,7 +25,7 @@ from .scanner import FLOAT64, ROWS, Run, RunScanner, Work
 class RunsProblem(Problem):
     """Making one takes a pass. Every process has every row."""
 
-    residual_by_identity = True
+    residual_by_identity = compiled = True
 
     def __init__(self, scanner: RunScanner) -> None:
         self.scanner, everyone, tensor = scanner, scanner.resources.layout, scanner.runs.tensor
