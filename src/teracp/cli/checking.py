@@ -16,7 +16,7 @@ from ..io.load import load
 from . import options
 from .figures import one_mode, plot_option, save_figure
 from .fitting import cp_options, solving
-from .options import FILE, OUTPUT, check_outputs, mode_list
+from .options import FILE, OUTPUT, Data, check_outputs, mode_list
 
 model_argument = click.argument("model_file", metavar="MODEL", type=FILE)
 csv_option = click.option("--csv", "table", type=OUTPUT, help="Write the whole table here.")
@@ -31,7 +31,7 @@ def _write(frame: Any, path: Path | None) -> None:
 
 @click.command()
 @model_argument
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.option("--mode", type=one_mode, default="0", metavar="MODE", help="That of the slices. [default: the first]")
 @click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="How many to list.")
 @click.option("--cells", is_flag=True, help="List the most surprising cells instead.")
@@ -41,7 +41,7 @@ def _write(frame: Any, path: Path | None) -> None:
 @options.reading
 def outliers(
     model_file: Path,
-    file: Path,
+    file: Data,
     mode: int | str,
     top: int,
     cells: bool,
@@ -70,10 +70,10 @@ def outliers(
 
 @click.command()
 @model_argument
-@click.argument("file", type=FILE)
+@options.data_argument
 @options.as_json
 @options.reading
-def consistency(model_file: Path, file: Path, as_json: bool, reading: dict[str, Any]) -> None:
+def consistency(model_file: Path, file: Data, as_json: bool, reading: dict[str, Any]) -> None:
     """Print a model's core consistency: 100 at best, and far less with too many components."""
     value = load_model(model_file).core_consistency(load(file, **reading))
     if as_json:
@@ -99,17 +99,17 @@ def match(model_file: Path, other: Path, skip: list[int | str] | None, as_json: 
 
 
 @click.command("split-half")
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.option("-r", "--rank", type=int, help="The number of components.")
 @click.option("--like", type=FILE, metavar="MODEL", help="Use this model's rank, loss and constraints.")
 @click.option("--mode", type=one_mode, default="0", metavar="MODE", help="The one to split. [default: the first]")
 @click.option("--split", type=click.Choice(SPLITS), default="random", show_default=True)
 @plot_option
 @options.as_json
-@options.reading
+@options.reading_without_limits
 @solving
 def split_half(
-    file: Path,
+    file: Data,
     rank: int | None,
     like: Path | None,
     mode: int | str,
@@ -125,7 +125,7 @@ def split_half(
     check_outputs([file, like], [plot])
     given = {name: value for name, value in cp_options(solving).items() if value is not None}
     model: Any = load_model(like) if like else rank
-    found = compare_halves(load(file, **reading), model, mode, split=split, **given)
+    found = compare_halves(load(file, **reading, **options.limits_of(solving)), model, mode, split=split, **given)
     if as_json:
         congruence = found.to_frame().to_dict("list")
         options.print_json({"score": found.score, "validated": found.validated, "congruence": congruence})
@@ -137,7 +137,7 @@ def split_half(
 
 @click.command()
 @model_argument
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.option("--mode", type=one_mode, metavar="MODE", help="Resample this mode's slices. [default: each cell's noise]")
 @click.option("--repeats", type=int, default=200, show_default=True)
 @click.option("--level", type=float, default=0.95, show_default=True)
@@ -149,7 +149,7 @@ def split_half(
 @options.reading
 def bootstrap(
     model_file: Path,
-    file: Path,
+    file: Data,
     table: Path | None,
     plot: Path | None,
     as_json: bool,

@@ -16,16 +16,16 @@ from ..io.save import save
 from . import options
 from .checking import csv_option, model_argument
 from .figures import one_mode
-from .options import FILE, OUTPUT, check_outputs
+from .options import OUTPUT, Data, check_outputs
 
 count_option = click.option(
     "-n", "count", type=click.IntRange(1), default=10, show_default=True, help="Places in a list."
 )
 
 
-def _known(path: Path | None, reading: dict[str, Any]) -> Any:
+def _known(path: Data | None, reading: dict[str, Any]) -> Any:
     """A .tcs file says for itself how it is read."""
-    return path and load(path, **({} if ending(path) == ".tcs" else reading))
+    return path and load(path, **({} if isinstance(path, Path) and ending(path) == ".tcs" else reading))
 
 
 @click.command()
@@ -34,7 +34,7 @@ def _known(path: Path | None, reading: dict[str, Any]) -> Any:
 @click.option("--mode", type=one_mode, metavar="MODE", help="The one to recommend from. [default: the one left]")
 @click.option("--for-each", type=one_mode, metavar="MODE", help="Recommend for every row of this mode.")
 @count_option
-@click.option("--known", type=FILE, help="Leave out the cells that this data lists.")
+@options.data_option("--known", "Leave out the cells that this data lists.")
 @click.option("--unseen", type=click.Choice(["error", "typical"]), default="error", show_default=True)
 @csv_option
 @options.as_json
@@ -45,7 +45,7 @@ def recommend(
     mode: int | str | None,
     for_each: int | str | None,
     count: int,
-    known: Path | None,
+    known: Data | None,
     unseen: str,
     table: Path | None,
     as_json: bool,
@@ -60,7 +60,7 @@ def recommend(
 
     if reading and not known:
         raise click.UsageError(f"--{next(iter(reading))} says how to read --known, which was not given")
-    file = Path(given[0]) if len(given) == 1 and Path(given[0][:255]).is_file() else None
+    file = options.data_among(given)
     check_outputs([model_file, file, known], [table])
     model = load_model(model_file)
     labels = _columns(file, model, mode) if file else _labels(given)
@@ -88,30 +88,28 @@ def _labels(given: tuple[str, ...]) -> dict[Any, Any]:
     return {one_mode(key): label for key, _, label in (text.partition("=") for text in given)}
 
 
-def _columns(path: Path, model: CPModel, target: int | str | None) -> dict[Any, Any]:
+def _columns(path: Data, model: CPModel, target: int | str | None) -> dict[Any, Any]:
     """A table's columns for the modes that it has, but for the one to recommend from."""
-    from ..io.table import parquet_columns, text_columns
+    from ..io.tables.sources import whole_columns
 
-    axes, found, fault = model.axes, {}, None
-    for mode in set(range(len(axes.shape))) - ({axes.number(target)} if target is not None else set()):
-        source = axes.reading(mode).column
-        name = source if isinstance(source, str) else axes.name(mode)
-        pair = [name, name]  # the readers take no fewer than two columns
-        try:
-            parquet = ending(path) == ".parquet"
-            column, _ = parquet_columns(path, pair, None) if parquet else text_columns(path, pair, None, True)[0]
-        except ValueError as error:
-            fault = error
-        else:
-            found[mode] = column.cells
-    if not found:
-        raise ValueError(f"{path} has no column for a mode of the model: {fault}")
-    return found
+    axes, names = model.axes, {}
+    for mode in range(len(axes.shape)):
+        if target is None or mode != axes.number(target):
+            source = axes.reading(mode).column
+            names[mode] = source if isinstance(source, str) else axes.name(mode)
+    try:
+        columns, cells, _ = whole_columns(path, list(dict.fromkeys(names.values())), header=True, optional=True)
+    except ValueError as error:
+        if "has no column" not in str(error):
+            raise
+        raise ValueError(f"the table has no column for a mode of the model: {error}") from None
+    found = {column.asked: own for column, own in zip(columns, cells)}
+    return {mode: found[name] for mode, name in names.items() if name in found}
 
 
 @click.command()
 @model_argument
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.option("-o", "--output", type=OUTPUT, required=True, help="The new model.")
 @click.option("--mode", type=one_mode, metavar="MODE", help="That of the new slices, for data without labels.")
 @click.option("--half-life", type=float, help="Slices after which an old one counts half. [default: none is forgotten]")
@@ -119,7 +117,7 @@ def _columns(path: Path, model: CPModel, target: int | str | None) -> dict[Any, 
 @options.reading
 def update(
     model_file: Path,
-    file: Path,
+    file: Data,
     output: Path,
     mode: int | str | None,
     half_life: float | None,
@@ -138,7 +136,7 @@ def update(
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.argument("train", type=OUTPUT)
 @click.argument("test", type=OUTPUT)
 @click.option("--share", type=float, default=0.2, show_default=True, help="Of the cells, to hold out.")
@@ -146,10 +144,12 @@ def update(
 @click.option("--seed", type=int, default=0, show_default=True)
 @options.reading
 def split(
-    file: Path, train: Path, test: Path, share: float, by: int | str | None, seed: int, reading: dict[str, Any]
+    file: Data, train: Path, test: Path, share: float, by: int | str | None, seed: int, reading: dict[str, Any]
 ) -> None:
     """Write a tensor as two with shared labels: one to fit, and one to evaluate on."""
     check_outputs([file], [train, test])
+    options.check_not_one_of(file, train)
+    options.check_not_one_of(file, test)
     parts = split_tensor(load(file, **reading), share, by=by, seed=seed)
     labelled = any(own is not None for own in getattr(parts[0], "labels", ()))
     if labelled and not ending(train) == ending(test) == ".tcs":
@@ -161,18 +161,18 @@ def split(
 
 @click.command()
 @model_argument
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.option("--mode", type=one_mode, metavar="MODE", help="Also score the ranking of this mode's rows.")
 @count_option
-@click.option("--known", type=FILE, help="The data that was fitted: for the baselines, and to leave out of rankings.")
+@options.data_option("--known", "The data that was fitted: for the baselines, and to leave out of rankings.")
 @options.as_json
 @options.reading
 def evaluate(
     model_file: Path,
-    file: Path,
+    file: Data,
     mode: int | str | None,
     count: int,
-    known: Path | None,
+    known: Data | None,
     as_json: bool,
     reading: dict[str, Any],
 ) -> None:

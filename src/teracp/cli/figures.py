@@ -47,18 +47,20 @@ def _kind(text: str) -> tuple[int | str, str]:
 def _colors(path: Path, columns: str, model: CPModel) -> dict[int, Any]:
     import pandas as pd
 
-    from ..core import cells
-    from ..io.table import text_columns
+    from ..core import numerals
+    from ..core.columns import BadCell
+    from ..io.tables.sources import whole_columns
 
     if columns.count(",") != 1:
         raise ValueError("--color takes a table and two of its columns, such as: trials.csv trial,cue")
-    (labels, values), separator = text_columns(path, columns, None, True)
-    text = values.cells.astype(str).str.strip().reset_index(drop=True)
+    keys = [name.strip() for name in columns.split(",")]
+    (mode, value), (labels, values), semicolons = whole_columns(path, keys, header=True)
+    text = values.astype(str).str.strip().where(values.notna(), "")
     try:
-        numbers = cells.numbers(text, None, separator == ";")
-    except cells.BadCell:
+        numbers = numerals.numbers(text, None, semicolons)
+    except BadCell:
         numbers = text.mask(text == "").to_numpy()
-    return {model.axes.number(labels.name): pd.Series(numbers, labels.cells.astype(str).to_numpy(), name=values.name)}
+    return {model.axes.number(mode.name): pd.Series(numbers, labels.astype(str).to_numpy(), name=value.name)}
 
 
 @click.command()

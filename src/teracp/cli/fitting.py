@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ from ..api.model import load_model
 from ..core import checks
 from ..core.seams import Layout
 from ..engines.sparse.plan import SCHEMES
+from ..io.load import reads_table
 from ..io.model_file import check_holds_preprocessing, check_model_path
+from ..io.samples import is_standard_input
 from ..strategies.methods import ALS, GaussNewton, Method, Paracomp, Streamed
 from . import constraints, launcher, options
-from .options import FILE, OUTPUT, bundle, check_outputs, mode_list
+from .options import FILE, OUTPUT, Data, bundle, check_outputs, mode_list
 
 METHODS = {"als": ALS, "gauss-newton": GaussNewton, "streamed": Streamed, "paracomp": Paracomp}
 
@@ -72,16 +75,18 @@ def cp_options(solving: dict[str, Any]) -> dict[str, Any]:
     return options.with_loss(given)
 
 
-def _weights(data: Path, file: Path | None, column: str | None, reading: dict[str, Any], layout: Layout) -> Any:
+def _weights(data: Data, file: Path | None, column: str | None, reading: dict[str, Any], layout: Layout) -> Any:
     """From a file of their own, or from a column of the data's table."""
     if file is None and column is None:
         return None
     if file and file.suffix.lower() == ".npy" and column is None:  # which may have fewer modes than a tensor
         return np.load(file, mmap_mode="r")
     shared = {key: value for key, value in reading.items() if key not in ("value", "log1p", "variable", "missing")}
-    if "modes" in reading:
+    if reads_table(data, reading):
         if column is None:
             raise ValueError("name the column of the weights with --weight")
+        if file is None and is_standard_input(data):
+            raise ValueError("--weight reads the table a second time, which standard input cannot be: give a file")
         shared |= {"value": column, "aggregate": "mean", "absent": "missing"}
     elif column is not None:
         raise ValueError("--weight is for a table, which needs --modes")
@@ -89,12 +94,12 @@ def _weights(data: Path, file: Path | None, column: str | None, reading: dict[st
 
 
 @click.command(cls=launcher.JoinedCommand)
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.option("-r", "--rank", type=int, required=True, help="The number of components.")
 @click.option("-o", "--output", type=OUTPUT, help="Save the model here (.npz, .mat, .csv, or .ktensor for text).")
 @click.option("--report", type=OUTPUT, help="Write an HTML report here.")
 @options.as_json
-@options.reading
+@options.reading_without_limits
 @click.option("--init", metavar="START", help="random, hosvd, or a model's file.")
 @click.option("--cell-weights", type=FILE, help="An array or a tensor of weights; a table is read with the same modes.")
 @click.option("--weight", metavar="COLUMN", help="A table's column whose mean is each cell's weight.")
@@ -105,7 +110,7 @@ def _weights(data: Path, file: Path | None, column: str | None, reading: dict[st
 @solving
 @choosing
 def fit(
-    file: Path,
+    file: Data,
     rank: int,
     output: Path | None,
     report: Path | None,
@@ -141,7 +146,8 @@ def fit(
             "init": load_model(start) if start else init,
             "fixed": fixed or (),
         }
-        tensor = launcher.read(file, reading, layout)
+        reading |= options.limits_of(solving)
+        tensor = launcher.read(file, reading, layout, whole_cells=cell_weights is not None or weight is not None)
         settings["cell_weights"] = _weights(file, cell_weights, weight, reading, layout)
     settings |= {"checkpoint": checkpoint, "comm": comm, "partition": partition, **cp_options(solving)}
     status = 0
@@ -149,7 +155,8 @@ def fit(
         model = cp(tensor, rank, **settings)
     except Interrupted as interruption:
         model, status = interruption.model, 130
-        unused = (Path(f"{file.name.split('.')[0]}-interrupted{n or ''}.npz") for n in itertools.count())
+        stem = re.split(r"[.*?[]", (file[0] if isinstance(file, list) else file).name)[0].lstrip("-") or "model"
+        unused = (Path(f"{stem}-interrupted{n or ''}.npz") for n in itertools.count())
         output = output or next(path for path in unused if not path.exists())
     if model is None:  # not the first process, and a failing status would cut that one short
         return 0

@@ -14,6 +14,7 @@ from ..api.fit import together
 from ..core.seams import Layout
 from ..engines.distributed.agreement import file_mark, require_same
 from ..io.load import load
+from ..io.samples import is_pattern, is_standard_input
 
 ALONE = "--no-mpi"
 _HINT = f"To run each process on its own, give {ALONE}"
@@ -93,6 +94,8 @@ class JoinedCommand(click.Command):
 
 def _located(value: Any) -> Any:
     """A relative name means another file in another working folder."""
+    if isinstance(value, list):
+        return list(map(_located, value))
     if not isinstance(value, Path):
         return value
     return str(value if value.is_absolute() else value.resolve())
@@ -111,11 +114,13 @@ def require_same_contents(path: Path, layout: Layout) -> None:
         _require_same(layout, {f"the contents of {path.name}": file_mark(path, layout)})
 
 
-def read(path: Path, options: dict[str, Any], layout: Any) -> Any:
-    """The tensor, or this process's share of it."""
+def read(path: Path | list[Path], options: dict[str, Any], layout: Any, whole_cells: bool = False) -> Any:
+    """The tensor, or this process's share of it. Cells that are to have weights must be ``whole_cells``."""
     if layout.size == 1:
         return load(path, **options)
     from ..engines.distributed.reading import load_share
 
-    require_same_contents(path, layout)
-    return load_share(path, layout, options)
+    for file in path if isinstance(path, list) else [path]:
+        if not is_pattern(file) and not is_standard_input(file):
+            require_same_contents(file, layout)
+    return load_share(path, layout, options, whole_cells)

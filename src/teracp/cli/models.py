@@ -13,10 +13,11 @@ import numpy as np
 from ..api.model import CPModel, load_model
 from ..core.prediction import UNSEEN
 from ..io.compressed import ending
-from ..io.load import load
+from ..io.load import TABLE_ENDINGS, load
+from ..io.samples import is_standard_input
 from . import options
 from .figures import one_mode
-from .options import FILE, OUTPUT, check_outputs
+from .options import FILE, OUTPUT, Data, check_outputs
 
 
 @click.command()
@@ -62,12 +63,12 @@ def predict(file: Path, cells: tuple[str, ...], unseen: str, as_json: bool) -> N
 
     A cell is a label for each mode, such as UA,ORD,7,1. A mode without labels takes an index, counted
     as in the file that was fitted. CELLS may also be a file: a .tns of indices, or a table with the
-    columns that were fitted.
+    columns that were fitted, which may be several files or - for standard input.
     """
     model = load_model(file)
     order = len(model.shape)
-    if len(cells) == 1 and Path(cells[0][:255]).is_file():
-        columns = _columns_of(Path(cells[0]), model)
+    if data := options.data_among(cells):
+        columns = _columns_of(data, model)
     else:
         rows = (
             [list(cells)]
@@ -84,11 +85,11 @@ def predict(file: Path, cells: tuple[str, ...], unseen: str, as_json: bool) -> N
         click.echo("\n".join(map(repr, values)))
 
 
-def _columns_of(path: Path, model: CPModel) -> list[Any]:
-    kind, order = ending(path), len(model.shape)
-    if kind in (".csv", ".tsv", ".parquet"):
+def _columns_of(path: Data, model: CPModel) -> list[Any]:
+    order = len(model.shape)
+    if isinstance(path, list) or not path.is_file() or ending(path) in TABLE_ENDINGS:
         return _table_columns(path, model)
-    if model.axes.readings and kind != ".tns":  # a .txt or .dat may be either
+    if model.axes.readings and ending(path) != ".tns":  # a .txt or .dat may be either
         with contextlib.suppress(ValueError):
             return _table_columns(path, model)
     try:
@@ -97,28 +98,26 @@ def _columns_of(path: Path, model: CPModel) -> list[Any]:
         raise ValueError(f"{path} has neither the model's columns nor {order} indices to a line: {error}") from None
 
 
-def _table_columns(path: Path, model: CPModel) -> list[Any]:
-    from ..io.table import parquet_columns, text_columns
+def _table_columns(path: Data, model: CPModel) -> list[Any]:
+    from ..io.tables.sources import whole_columns
 
     fitted: list[Any] = [reading.column for reading in model.axes.readings or ()]
-    names = fitted or model.modes or range(len(model.shape))
-    if ending(path) == ".parquet":
-        return [column.cells for column in parquet_columns(path, names, None)]
     header = None
     if fitted and isinstance(fitted[0], int):  # the file had no header, and its modes were named for their positions
         header = False
-        with contextlib.suppress(ValueError):
-            return [column.cells for column in text_columns(path, model.modes, None, True)[0]]
-    return [column.cells for column in text_columns(path, names, None, header)[0]]
+        if model.modes and not is_standard_input(path):  # which can be read only once
+            with contextlib.suppress(ValueError):
+                return whole_columns(path, model.modes, True)[1]
+    return whole_columns(path, fitted or model.modes or range(len(model.shape)), header)[1]
 
 
 @click.command()
 @click.argument("file", metavar="MODEL", type=FILE)
 @click.option("-o", "--output", type=OUTPUT, help="[default: the model's name, ending in .html]")
-@click.option("--data", type=FILE, help="Add residuals, outliers and core consistency against this data.")
+@options.data_option("--data", "Add residuals, outliers and core consistency against this data.")
 @click.option("--mode", type=one_mode, metavar="MODE", help="Look for outliers only along this mode.")
 @options.reading
-def report(file: Path, output: Path | None, data: Path | None, mode: int | str | None, reading: dict[str, Any]) -> None:
+def report(file: Path, output: Path | None, data: Data | None, mode: int | str | None, reading: dict[str, Any]) -> None:
     """Write one self-contained HTML page about a model."""
     output = output or file.with_suffix(".html")
     check_outputs([file, data], [output])

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ import click
 from ..api.losses import Huber, NegativeBinomial
 from ..api.model import CPModel
 from ..core.scatter import BELOW
-from ..io.samples import is_pattern, matches
+from ..io.compressed import ending
+from ..io.load import TABLE_ENDINGS
+from ..io.samples import is_pattern, is_standard_input, matches
 from ..objectives.losses.named import built_in
 
 
@@ -24,12 +26,51 @@ class _Input(click.Path):
     """A file, a folder, or a pattern that some files match."""
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
-        return Path(value) if is_pattern(value) and matches(value) else super().convert(value, param, ctx)
+        return Path(value) if _matched(value) else super().convert(value, param, ctx)
+
+
+def _matched(pattern: str | Path) -> list[Path]:
+    return matches(pattern) + matches(pattern, folders=True) if is_pattern(pattern) else []
 
 
 FILE = _Input(exists=True, path_type=Path)
+DATA = _Input(exists=True, allow_dash=True, path_type=Path)  # a table may also come on standard input
 OUTPUT = click.Path(path_type=Path)
 Command = Callable[..., Any]
+Data = Path | list[Path]
+
+
+def one_or_list(paths: Sequence[Path]) -> Any:
+    """A list of one matrix would be a stack of one."""
+    return list(paths) if len(paths) > 1 else next(iter(paths), None)
+
+
+def _gathered(_: click.Context, __: click.Parameter, paths: Sequence[Path]) -> Any:
+    return one_or_list(paths)
+
+
+data_argument = click.argument("file", type=DATA, nargs=-1, required=True, callback=_gathered)
+
+
+def data_option(flag: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag, type=DATA, multiple=True, callback=_gathered, help=f"{help} May be repeated.")
+
+
+def data_among(words: Sequence[str]) -> Data | None:
+    """The data that some arguments name, where they might also be labels."""
+    paths = [Path(word) for word in words]
+    if len(paths) == 1:
+        is_label = "=" in paths[0].name and not os.path.isfile(words[0])  # user=ann may also be a partition's folder
+        is_data = is_standard_input(words[0]) or (not is_label and (os.path.exists(words[0]) or _matched(words[0])))
+        return paths[0] if is_data else None
+    return paths if paths and all(os.path.isfile(path) and ending(path) in TABLE_ENDINGS for path in paths) else None
+
+
+def check_not_one_of(data: Data, output: Path) -> None:
+    """A shell's pattern with no output after it would have its last file replaced."""
+    if isinstance(data, list) and output.exists() and output.suffix in {path.suffix for path in data}:
+        raise ValueError(f"{output} exists, and may be one more input: name another file to write, or remove it")
+
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -56,7 +97,7 @@ def bundle(name: str, *options: tuple[str, dict[str, Any]]) -> Callable[[Command
 
         @functools.wraps(command)
         def gathered(**given: Any) -> Any:
-            chosen = {key: value for key in keys if (value := given.pop(key)) is not None}
+            chosen = {key: value for key in keys if (value := given.pop(key)) not in (None, ())}
             return command(**given, **{name: chosen})
 
         for flag, settings in reversed(options):
@@ -66,12 +107,19 @@ def bundle(name: str, *options: tuple[str, dict[str, Any]]) -> Callable[[Command
     return decorate
 
 
-reading = bundle(
-    "reading",
+READING: tuple[tuple[str, dict[str, Any]], ...] = (
     (
         "--modes",
-        {"metavar": "A,B,C", "help": "A table's index columns, by name or position from 0. DATE:day bins dates."},
+        {
+            "metavar": "A,B,C",
+            "help": "A table's index columns, by name or position from 0. TIME:day bins times: "
+            "also hour, week, month, year, weekday and hour_of_day.",
+        },
     ),
+    ("--labels", {"type": FILE, "help": "A model or a .tcs file, whose modes and labels a table takes."}),
+    ("--new-labels", {"type": click.Choice(["error", "drop"]), "help": "For rows that --labels has no place for."}),
+    ("--shared", {"multiple": True, "metavar": "A,B", "help": "A table's modes that have one set of labels."}),
+    ("--epoch", {"type": click.Choice(["s", "ms", "us", "ns"]), "help": "The unit of times that count from 1970."}),
     ("--value", {"metavar": "COLUMN", "help": "A table's column to add up. Without it, rows are counted."}),
     ("--aggregate", {"type": click.Choice(["sum", "mean"]), "help": "How to combine the rows of one cell."}),
     ("--log1p", {"is_flag": True, "help": "Take log(1 + x) of a table's cells."}),
@@ -92,6 +140,17 @@ reading = bundle(
     ("--dtype", {"metavar": "TYPE", "help": "Of raw binary, such as float32."}),
     ("--order", {"type": click.Choice(["C", "F"]), "help": "Of raw binary."}),
 )
+LIMITS: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("--memory", {"metavar": "SIZE", "help": "The most memory to use in reading, such as 2GB."}),
+    ("--progress/--no-progress", {"help": "Of reading. [default: on a terminal]"}),
+)
+reading = bundle("reading", *READING, *LIMITS)
+reading_without_limits = bundle("reading", *READING)  # for a command that has those options itself
+
+
+def limits_of(given: dict[str, Any]) -> dict[str, Any]:
+    """Of a fit's options, those that hold for reading too."""
+    return {name: given[name] for name in ("memory", "progress") if name in given}
 
 
 LOSS: tuple[tuple[str, dict[str, Any]], ...] = (
@@ -112,10 +171,12 @@ def with_loss(given: dict[str, Any]) -> dict[str, Any]:
     return rest
 
 
-def check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+def check_outputs(inputs: list[Data | None], outputs: list[Path | None]) -> None:
     """Before any work is done: every output can be written, and replaces no input and no other output."""
-    files = (matches(path) if is_pattern(path) else [path] for path in inputs if path is not None)
-    taken = [path.resolve() for some in files for path in some]
+    context = click.get_current_context(silent=True)
+    given = [*inputs, context.params.get("labels") if context else None]
+    named = [path for item in filter(None, given) for path in (item if isinstance(item, list) else [item])]
+    taken = [path.resolve() for name in named for path in _matched(name) or [name]]
     for path in filter(None, outputs):
         target = path.resolve()
         if any(

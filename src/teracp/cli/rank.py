@@ -13,7 +13,7 @@ from ..io.atomic import replacing
 from ..io.load import load
 from . import options
 from .fitting import cp_options, solving
-from .options import FILE, OUTPUT, check_outputs
+from .options import OUTPUT, Data, check_outputs
 
 
 def _ranks(text: str) -> list[int]:
@@ -26,20 +26,20 @@ def _ranks(text: str) -> list[int]:
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.option("--ranks", type=_ranks, default="1-8", show_default=True, help="Such as 1-8 or 2,4,8.")
 @click.option("--plot", type=OUTPUT, help="Save a figure here (.png, .svg or .pdf).")
 @options.as_json
-@options.reading
+@options.reading_without_limits
 @solving
 def rank(
-    file: Path, ranks: list[int], plot: Path | None, as_json: bool, reading: dict[str, Any], solving: dict[str, Any]
+    file: Data, ranks: list[int], plot: Path | None, as_json: bool, reading: dict[str, Any], solving: dict[str, Any]
 ) -> None:
     """Compare ranks, and recommend one."""
     from ..api.rank import select_rank
 
     check_outputs([file], [plot])
-    selection = select_rank(load(file, **reading), ranks, **cp_options(solving))
+    selection = select_rank(load(file, **reading, **options.limits_of(solving)), ranks, **cp_options(solving))
     if as_json:
         scores = [score._asdict() for score in selection.scores]
         starts = [start._asdict() for start in selection.starts]

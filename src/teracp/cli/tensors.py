@@ -27,7 +27,7 @@ from ..machine import memory as memories
 from ..objectives.losses.named import built_in
 from ..strategies.methods import ALS
 from . import options
-from .options import FILE, OUTPUT, check_outputs, integers
+from .options import OUTPUT, Data, check_outputs, integers
 
 sorting_memory = click.option(
     "--memory", metavar="SIZE", help="Such as 2GB. Entries that do not fit are sorted on disk."
@@ -36,20 +36,20 @@ shows_progress = click.option("--progress/--no-progress", default=None, help="[d
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.option("-r", "--rank", type=int, default=16, show_default=True, help="The rank to plan for.")
 @click.option("--memory", metavar="SIZE", help="The budget to plan for, such as 2GB.")
 @click.option("--engine", type=click.Choice(SCHEMES), default="auto", help="The sparse scheme to plan for.")
 @click.option("--loss", type=click.Choice(sorted(built_in())), default="squared", help="The loss to plan for.")
 @options.as_json
-@options.reading
+@options.reading_without_limits
 def info(
-    file: Path, rank: int, memory: str | None, engine: str, loss: str, as_json: bool, reading: dict[str, Any]
+    file: Data, rank: int, memory: str | None, engine: str, loss: str, as_json: bool, reading: dict[str, Any]
 ) -> None:
     """Describe a tensor, and the plan that a fit would follow."""
-    if is_model(file):
+    if _is_model(file):
         raise ValueError(f"{file} holds a model: use `teracp show`")
-    data, axes = as_tensor(load(file, **reading))
+    data, axes = as_tensor(load(file, **reading, memory=memory))
     fields: dict[str, Any] = {"shape": axes.shape, "modes": axes.names, "dtype": str(data.dtype), "kind": "dense"}
     if isinstance(data, SparseTensor):
         fields |= {"kind": "sparse", "nnz": data.nnz, "density": data.nnz / math.prod(data.shape), "norm": data.norm()}
@@ -72,27 +72,29 @@ def info(
 
 
 @click.command()
-@click.argument("file", type=FILE)
-@click.argument("target", type=OUTPUT, required=False)
+@click.argument("files", metavar="FILE... [TARGET]", nargs=-1, required=True)
 @click.option("-o", "--output", type=OUTPUT, help="The same as TARGET.")
 @sorting_memory
 @shows_progress
-@options.reading
+@options.reading_without_limits
 def convert(
-    file: Path,
-    target: Path | None,
-    output: Path | None,
-    memory: str | None,
-    progress: bool | None,
-    reading: dict[str, Any],
+    files: tuple[str, ...], output: Path | None, memory: str | None, progress: bool | None, reading: dict[str, Any]
 ) -> None:
     """Write a tensor, a table or a model in the format that TARGET ends with."""
+    sources, target = (files, None) if output or len(files) == 1 else (files[:-1], Path(files[-1]))
     path = _one_target(target, output)
+    file = options.one_or_list([options.DATA.convert(name, None, None) for name in sources])
     check_outputs([file], [path])
-    if is_model(file):
+    if target:
+        options.check_not_one_of(file, target)
+    if _is_model(file):
         load_model(file).save(path)
     else:
         convert_file(file, path, memory=memory, progress=progress, **reading)
+
+
+def _is_model(file: Data) -> bool:
+    return isinstance(file, Path) and file.is_file() and is_model(file)
 
 
 def _one_target(target: Path | None, output: Path | None) -> Path:
@@ -168,13 +170,13 @@ def _events(
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@options.data_argument
 @click.option("--parts", type=int, required=True, help="The number of processes.")
 @click.option("--method", type=click.Choice(list(PARTITIONERS)), default="grid", show_default=True)
 @click.option("-o", "--output", type=OUTPUT, help="Save it here, for `teracp fit --partition`.")
 @options.as_json
 @options.reading
-def partition(file: Path, parts: int, method: str, output: Path | None, as_json: bool, reading: dict[str, Any]) -> None:
+def partition(file: Data, parts: int, method: str, output: Path | None, as_json: bool, reading: dict[str, Any]) -> None:
     """Divide a sparse tensor among MPI processes, and report the traffic and the balance."""
     check_outputs([file], [output])
     found = partitions.partition(load(file, **reading), parts, method)

@@ -35,6 +35,14 @@ class Reading(NamedTuple):
     dayfirst: bool | None = None
     decimal: str | None = None
     ignore_case: bool | None = None
+    epoch: str | None = None  #: the unit of numbers that count from 1970, if it was given
+
+    def given(self) -> dict[str, Any]:
+        """The fields that are set."""
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    def overridden_by(self, other: Reading) -> Reading:
+        return self._replace(**other.given())
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +85,10 @@ class Axes:
         return self.names[mode] if self.names else f"mode {mode}"
 
     def reading(self, mode: int) -> Reading:
-        """Without a table to go by, labels that are whole months or hours still show their bins."""
+        """Without a table to go by, labels that are whole years, months or hours still show their bins."""
         if self.readings:
             return self.readings[mode]
-        bins = {"datetime64[M]": "month", "datetime64[h]": "hour"}
+        bins = {"datetime64[Y]": "year", "datetime64[M]": "month", "datetime64[h]": "hour"}
         return Reading(unit=None if (labels := self.labels[mode]) is None else bins.get(labels.dtype.name))
 
     def labelled(self, mode: int) -> bool:

@@ -9,8 +9,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..machine.arrays import plain
+
+
+class BadCell(ValueError):
+    """The arguments are the place of a cell among the distinct ones, and what is wrong with it."""
+
+
+def first_bad(bad: pd.Series, cells: pd.Series, problem: str) -> BadCell:
+    place = int(bad.idxmax())
+    return BadCell(place, f"{cells[place]!r} {problem}")
 
 
 def _retyped(name: Any) -> str:
@@ -35,12 +45,14 @@ class Table:
             self.header = list(frame.column_names if hasattr(frame, "column_names") else frame.columns)
 
     def column(self, place: int) -> pd.Series:
+        return as_series(self.native(place))
+
+    def native(self, place: int) -> Any:
+        """A column as its library holds it."""
         frame = self._frame
         if not isinstance(frame, pd.DataFrame):
-            return as_series(frame.column(place) if hasattr(frame, "column_names") else frame[self.header[place]])
-        if place < frame.shape[1]:
-            return as_series(frame.iloc[:, place])
-        return as_series(frame.index.get_level_values(self.header[place]))
+            return frame.column(place) if hasattr(frame, "column_names") else frame[self.header[place]]
+        return frame.iloc[:, place] if place < frame.shape[1] else frame.index.get_level_values(self.header[place])
 
 
 def as_series(column: Any) -> pd.Series:
@@ -59,8 +71,6 @@ def as_series(column: Any) -> pd.Series:
 
 
 def _from_arrow(column: Any) -> pd.Series:
-    import pyarrow as pa
-
     if not pa.types.is_dictionary(column.type) or pa.types.is_string(column.type.value_type):
         return column.to_pandas(integer_object_nulls=True)
     decoded = _from_arrow(column.cast(column.type.value_type))  # as a pandas category, a time would lose its zone
@@ -71,7 +81,6 @@ def _from_arrow(column: Any) -> pd.Series:
 
 
 def _from_polars(column: Any) -> pd.Series:
-    """By way of NumPy, since polars' own conversion needs pyarrow."""
     if type(column.dtype).__name__ == "Enum":
         return pd.Series(pd.Categorical(column.to_numpy(), column.dtype.categories.to_list(), ordered=True))
     if zone := getattr(column.dtype, "time_zone", None):
@@ -81,12 +90,17 @@ def _from_polars(column: Any) -> pd.Series:
     return pd.Series(column.to_numpy())
 
 
-def distinct_cells(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Each row's code, and the distinct cells with the type that a plain column of them would have."""
+def factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's code, and the distinct cells in the order in which they first appear."""
     try:
-        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        return pd.factorize(column, use_na_sentinel=False)
     except TypeError:
         raise TypeError("a cell must hold one label or number, not a list or a record") from None
+
+
+def distinct_cells(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each row's code, and the distinct cells with the type that a plain column of them would have."""
+    codes, distinct = factorized(column)
     if isinstance(distinct.dtype, pd.CategoricalDtype):
         distinct = distinct.astype(object)
     cells = pd.Series(distinct)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import cells
+from . import cells, dates
 from .axes import TEXT, Axes, Reading
-from .columns import as_series, distinct_cells
+from .columns import BadCell, as_series, distinct_cells
+from .numerals import NUMBER, ungrouped
 
 
 def indices_of(axes: Axes, mode: int, wanted: Any, binned: bool = True) -> np.ndarray:
@@ -26,7 +27,7 @@ def indices_of(axes: Axes, mode: int, wanted: Any, binned: bool = True) -> np.nd
         return np.where(within, numbers - axes.base, -1)[codes]
     try:
         return _find(labels, distinct, reading if binned else reading._replace(unit=None))[codes]
-    except cells.BadCell as bad:
+    except BadCell as bad:
         raise ValueError(f"{axes.name(mode)}: {bad.args[1]}") from None
     except pd.errors.InvalidIndexError:
         raise ValueError(f"{axes.name(mode)} has repeated labels, so give its rows by index") from None
@@ -34,6 +35,8 @@ def indices_of(axes: Axes, mode: int, wanted: Any, binned: bool = True) -> np.nd
 
 def _find(labels: np.ndarray, asked: pd.Series, reading: Reading) -> np.ndarray:
     kind = labels.dtype.kind
+    if reading.unit in dates.CYCLES:
+        asked = _in_cycle(asked, reading, reading.unit)
     if kind in "iu":
         keys, sound = _whole_numbers(asked, labels.dtype, reading.decimal)
     elif kind in "fMm":
@@ -54,7 +57,7 @@ def _number(cell: Any, decimal: str | None) -> int | float:
     text = str(cell).strip()
     if decimal == "," and "," in text:
         text = text.replace(".", " ").replace(",", ".")
-    text = cells.ungrouped(text)
+    text = ungrouped(text)
     if re.fullmatch(r"[-+]?[0-9]{1,20}", text):
         return int(text)
     return float(text) if re.fullmatch(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|-?inf", text) else np.nan
@@ -79,18 +82,26 @@ def _fractions(asked: pd.Series, reading: Reading) -> np.ndarray:
 
 
 def _times(asked: pd.Series, reading: Reading) -> np.ndarray:
-    times, settled = cells.dates(asked, reading, strict=False)
+    times, settled = dates.dates(asked, reading, strict=False)
     if reading.column is None and (settled.zone or isinstance(asked.dtype, pd.DatetimeTZDtype)):
         # With no table behind them, the labels may show UTC, as xarray's do, or a local clock.
-        raise cells.BadCell(0, "the model's times have no time zone, so give yours without one, on the same clock")
-    return cells.binned(times, reading.unit) if reading.unit else times
+        raise BadCell(0, "the model's times have no time zone, so give yours without one, on the same clock")
+    return dates.binned(times, reading.unit) if reading.unit else times
+
+
+def _in_cycle(asked: pd.Series, reading: Reading, unit: str) -> pd.Series:
+    """Times as their weekdays or hours of the day. Cells that are such labels already, or are no times, stay."""
+    text = cells.as_text(asked)
+    times = dates.dates(asked, reading, strict=False)[0]
+    is_time = ~np.isnat(times) & (text.str.len() > len("23")).to_numpy()
+    return text.mask(is_time, dates.binned(times, unit).astype(str))
 
 
 def _durations(asked: pd.Series, reading: Reading) -> np.ndarray:
     if asked.dtype.kind == "m":
         return asked.to_numpy()
     text = cells.as_text(asked)
-    bare = text.str.fullmatch(cells.NUMBER.pattern)  # pandas would take a number for nanoseconds
+    bare = text.str.fullmatch(NUMBER.pattern)  # pandas would take a number for nanoseconds
     return pd.to_timedelta(text.mask(bare, ""), errors="coerce").to_numpy()
 
 

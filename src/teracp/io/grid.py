@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.cells import UNKNOWN
+from ..core.numerals import UNKNOWN
 from ..machine.extras import optional
 from .compressed import ending
 from .text import text_of

@@ -16,7 +16,8 @@ def encode(axes: Axes) -> dict[str, Any]:
         return {"type": "text" if array.dtype == TEXT else array.dtype.name, "values": plain.tolist()}
 
     stored = [None if array is None else labels(array) for array in axes.labels]
-    readings = axes.readings and [reading._asdict() for reading in axes.readings]
+    # Fields that are not set are left out, since a release refuses a file with one that it does not know.
+    readings = axes.readings and [reading.given() for reading in axes.readings]
     return {"shape": axes.shape, "names": axes.names, "labels": stored, "base": axes.base, "readings": readings}
 
 

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import numbers
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,10 +17,14 @@ from ..core.labelled import Labelled, labelled, unlabelled
 from ..core.scatter import mask_scatter
 from ..core.source import is_mapped
 from ..core.tensor import SparseTensor
+from ..machine.memory import budget
 from .compressed import ending
 from .faults import reading_of
 from .naming import with_axes
-from .samples import is_collection
+from .samples import is_collection, is_standard_input
+
+TABLES = "tables.tensor"  # the module
+TABLE_ENDINGS = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json")
 
 #: ending -> (module, reader, writer)
 FORMATS: dict[str, tuple[str, str, str | None]] = {
@@ -28,9 +32,7 @@ FORMATS: dict[str, tuple[str, str, str | None]] = {
     ".txt": ("tns", "read", "write_with_header"),
     ".sptensor": ("tns", "read", "write_with_header"),
     ".tcs": ("binary", "read", "write"),
-    ".csv": ("table", "read_text", None),
-    ".tsv": ("table", "read_text", None),
-    ".parquet": ("table", "read_parquet", None),
+    **dict.fromkeys(TABLE_ENDINGS, (TABLES, "read", None)),
     ".mat": ("matlab", "read", "write"),
     ".npy": ("arrays", "read_npy", "write_npy"),
     ".raw": ("arrays", "read_raw", None),
@@ -43,6 +45,7 @@ FORMATS: dict[str, tuple[str, str, str | None]] = {
 }
 DENSE_ONLY = ("arrays", "hdf5", "zarr_store", "netcdf")  # modules
 TEXT_TABLES = (".tns", ".txt", ".dat", ".data", ".tab", "")  # endings that are read as a table if modes are given
+LIMITS = ("memory", "progress")  # options that any source may be given, and that matter to the large ones
 
 
 def function_in(module: str, name: str) -> Callable[..., Any]:
@@ -91,8 +94,6 @@ def _missing_values(missing: Any) -> list[Any]:
 def _format_of(path: Path, options: dict[str, Any]) -> str:
     path.stat()
     kind = ending(path)
-    if "modes" in options and kind in TEXT_TABLES:
-        return ".csv"
     if kind in FORMATS:
         return kind
     if "dtype" in options:
@@ -101,13 +102,36 @@ def _format_of(path: Path, options: dict[str, Any]) -> str:
     raise ValueError(f"cannot tell the format of {path}: {hint}")
 
 
-def _applicable(options: dict[str, Any], read: Callable[..., Any], what: str) -> dict[str, Any]:
+def reads_table(source: Any, options: Mapping[str, Any]) -> bool:
+    """Whether ``load`` takes the source for an event table."""
+    names_columns = "modes" in options or "labels" in options
+    if is_standard_input(source):
+        return True
+    if isinstance(source, list | tuple):
+        return names_columns and (not source or is_collection(source) or hasattr(source[0], "collect_schema"))
+    if not isinstance(source, str | os.PathLike):
+        return hasattr(source, "collect_schema") or is_table(source)  # the first is polars', which may be lazy
+    if is_collection(source):
+        return names_columns
+    kind = ending(Path(source))
+    return kind in TABLE_ENDINGS or (names_columns and kind in TEXT_TABLES)
+
+
+def table_options(source: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The same, once they are known to suit a table."""
+    what = "a table" if isinstance(source, str | os.PathLike | list | tuple) else "a data frame"
+    if "names" in options or "axes" in options:
+        raise ValueError("a table's columns name and label its modes, so `names` and `axes` do not apply")
+    return _applicable(options, function_in("tables.request", "Request"), what, can_mark=False)
+
+
+def _applicable(
+    options: Mapping[str, Any], read: Callable[..., Any], what: str, can_mark: bool = True
+) -> dict[str, Any]:
     """The options that ``read`` takes. Any other is refused, but for ``missing`` where the result can be marked."""
-    is_table_reader = read.__module__.endswith(".table")
-    takers = [read, function_in("events", "tensor_of")] if is_table_reader else [read]
-    parameters = {name for taker in takers for name in inspect.signature(taker).parameters}
+    parameters = inspect.signature(read).parameters
     for name, value in options.items():
-        harmless = (name == "absent" and value == "zero") or (name == "missing" and not is_table_reader)
+        harmless = name in LIMITS or (name == "absent" and value == "zero") or (name == "missing" and can_mark)
         if name not in parameters and not harmless:
             raise ValueError(f"the option {name!r} does not apply to {what}")
     return {name: value for name, value in options.items() if name in parameters}
@@ -119,8 +143,12 @@ def load(source: Any, **options: Any) -> Any:
     Sparse formats and tables give a SparseTensor. Dense text and MATLAB files give an array, and
     the other dense formats a lazy array, of which nothing is read yet. A folder, a pattern such as "eem/*.csv",
     or a list or dict of files or frames gives a LabelledArray of samples x rows x columns.
+    With ``modes`` or ``labels``, a folder, a pattern or a list is one table instead, and "-" is standard input.
 
-    Options for sparse formats, sparse arrays and tables:
+    Options for tables and .tns:
+        memory: the most to use, such as "2GB". A tensor that does not fit is mapped from a temporary file.
+        progress: whether to show progress on standard error. By default, on a terminal.
+    For sparse formats, sparse arrays and tables:
         absent: "zero" (the default) or "missing": what an unlisted cell is.
     For dense formats and arrays:
         missing: the stored value, or values, that mean unknown; "none" if none does. NaN always does. By default
@@ -136,7 +164,11 @@ def load(source: Any, **options: Any) -> Any:
         shape: the modes' lengths, if more than the indices need.
     For tables:
         modes: the columns that index the tensor, by name or zero-based position. "when:day" bins
-            dates by hour, day, week or month.
+            times by hour, day, week, month, year, weekday or hour_of_day.
+        labels: a model or a tensor, or its file, whose axes the result takes. It stands in for ``modes``.
+        new_labels: for a row with a label that those lack, "error" (the default) or "drop".
+        shared: modes that have one set of labels, such as ["source", "target"]; or several such lists.
+        epoch: "s", "ms", "us" or "ns", for binned numbers that count from 1970. Recent s and ms need none.
         value: the column to add up. Without it, rows are counted.
         aggregate: "sum" (the default) or "mean", for the rows of one cell. With absent="missing", two
             values for one cell need it to be given.
@@ -149,8 +181,11 @@ def load(source: Any, **options: Any) -> Any:
         shape, dtype, order: "C" (the default) or "F".
     """
     options = {name: value for name, value in options.items() if value is not None}
+    budget(options.get("memory"))
     if "missing" in options:
         options["missing"] = _missing_values(options["missing"])
+    if reads_table(source, options):
+        return _marked(function_in(TABLES, "read")(source, **table_options(source, options)), source)
     names, widths = options.pop("names", None), options.pop("scatter_widths", ())
     if np.shape(widths) not in ((0,), (2,)):
         raise ValueError(f"scatter_widths must be the Rayleigh and Raman half-widths, not {widths!r}")
@@ -160,12 +195,16 @@ def load(source: Any, **options: Any) -> Any:
     axes = None if is_matlab else options.pop("axes", None)
     tensor = _read(source, options)
     if names is not None or axes is not None:
-        if "modes" in options:
-            raise ValueError("a table's columns name and label its modes, so `names` and `axes` do not apply")
         tensor = with_axes(tensor, names, axes)
-    if isinstance(tensor, SparseTensor) and isinstance(source, str | os.PathLike):
+    return mask_scatter(tensor, *widths, below=below or "keep") if masked else _marked(tensor, source)
+
+
+def _marked(tensor: Any, source: Any) -> Any:
+    """A sparse tensor notes that it came from files."""
+    items = source if isinstance(source, list | tuple) else [source]
+    if isinstance(tensor, SparseTensor) and all(isinstance(item, str | os.PathLike) for item in items):
         tensor.loaded = True
-    return mask_scatter(tensor, *widths, below=below or "keep") if masked else tensor
+    return tensor
 
 
 def _read(source: Any, options: dict[str, Any]) -> Any:
@@ -173,11 +212,8 @@ def _read(source: Any, options: dict[str, Any]) -> Any:
         read = function_in("stack", "read")
         cube = read(source, **_applicable(options, read, "a matrix for each sample"))
         return _read_object(cube, missing=options.get("missing"))
-    source = source.collect() if hasattr(source, "collect_schema") and hasattr(source, "collect") else source  # polars
     if not isinstance(source, str | os.PathLike):
-        table = is_table(source)
-        read = function_in("table", "read_frame") if table else _read_object
-        return read(source, **_applicable(options, read, "a data frame" if table else "an array"))
+        return _read_object(source, **_applicable(options, _read_object, "an array"))
     path = Path(source)
     kind = _format_of(path, options)
     read = function_in(*FORMATS[kind][:2])

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core import cells
+from ..core import cells, numerals
 from ..core.axes import Axes, Reading
-from ..core.columns import Table
+from ..core.columns import BadCell, Table
 from ..core.foreign import as_tensor, is_table
 from ..core.source import Source
 from ..core.tensor import SparseTensor
@@ -66,7 +66,7 @@ def _labels(given: Any) -> np.ndarray:
         series = pd.Series(_without_units([str(label) for label in series]))
     try:
         return cells.labels(series, Reading())[0]
-    except cells.BadCell:  # dates that could be read in two ways stay as they are written
+    except BadCell:  # dates that could be read in two ways stay as they are written
         return series.to_numpy(object)
 
 
@@ -125,7 +125,7 @@ def _numbers(text: np.ndarray, grid: Grid, decimal: str | None) -> np.ndarray:
                 return values
     codes, distinct = pd.factorize(text.ravel())
     try:
-        return cells.numbers(pd.Series(distinct), decimal, grid.separator == ";")[codes].reshape(text.shape)
-    except cells.BadCell as bad:
+        return numerals.numbers(pd.Series(distinct), decimal, grid.separator == ";")[codes].reshape(text.shape)
+    except BadCell as bad:
         row = int(np.argmax(codes == bad.args[0])) // text.shape[1]
         raise ValueError(f"line {grid.lines[row].number}: {bad.args[1]}") from None

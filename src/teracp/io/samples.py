@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,15 @@ def is_pattern(path: str | os.PathLike[str]) -> bool:
     return re.search(r"[*?]|\[.+\]", os.fspath(path)) is not None and not os.path.exists(path)
 
 
-def matches(pattern: str | os.PathLike[str]) -> list[Path]:
-    return [Path(name) for name in glob.glob(os.fspath(pattern), recursive=True) if os.path.isfile(name)]
+def matches(pattern: str | os.PathLike[str], folders: bool = False) -> list[Path]:
+    is_wanted = os.path.isdir if folders else os.path.isfile
+    return [Path(name) for name in glob.glob(os.fspath(pattern), recursive=True) if is_wanted(name)]
+
+
+def is_standard_input(source: Any) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source) == "-" and not os.path.isfile(source)
+    return source is not None and (source is sys.stdin or source is getattr(sys.stdin, "buffer", None))
 
 
 def is_collection(source: Any) -> bool:
@@ -65,14 +73,14 @@ def _files(source: str | os.PathLike[str]) -> list[Path]:
         paths, lack = matches(source), f"no file matches {source}"
     else:
         paths = [path for path in Path(source).iterdir() if path.is_file() and ending(path) in ENDINGS]
-        lack = f"{source} is a folder without matrices: they end in {' '.join(ENDINGS)}"
+        lack = f"{source} is a folder without matrices: they end in {' '.join(ENDINGS)}. Tables need `modes`"
     paths = [path for path in paths if not path.name.startswith(HIDDEN)]
     if not paths:
         raise ValueError(lack)
-    return sorted(paths, key=_counting_order)
+    return sorted(paths, key=counting_order)
 
 
-def _counting_order(path: Path) -> tuple[list[Any], str]:
+def counting_order(path: Path) -> tuple[list[Any], str]:
     """s2 comes before s10."""
     parts = re.split("([0-9]+)", str(path).casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], str(path)
