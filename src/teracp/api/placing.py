@@ -60,7 +60,7 @@ def placed(tensor: Any, weights: np.ndarray | None, rank: int, options: Options,
         return Placed(data if obstacle else data._replace(tensor=tensor), layout, weights, held)
     if weights is not None:
         weights = _shared_weights(tensor, weights, options.partition, layout, monitor)
-    return Placed(*_shared(tensor, options.partition, layout, monitor), weights)
+    return Placed(*_shared(tensor, options.partition, layout, monitor, _needs_ids(options, layout)), weights)
 
 
 def _is_one_file(tensor: SparseTensor, layout: Layout) -> bool:
@@ -108,12 +108,21 @@ def _whole(tensor: SparseTensor, rank: int, options: Options, budget: int, threa
     return data, data.cells.coords.nbytes + 8 * sum(data.axes.kept)
 
 
-def _shared(tensor: SparseTensor, partition: Any, layout: Layout, monitor: Monitor) -> tuple[Listed, Layout]:
+def _needs_ids(options: Options, layout: Layout) -> bool:
+    """Whether every process reads a mode's raw ids: to align a start, to place a constraint, or to name a cell."""
+    given = not isinstance(options.init, str | None)
+    plain = options.loss == "squared" and options.cell_weights is None and options.constraints is None
+    return any(layout.each(given or not plain))
+
+
+def _shared(
+    tensor: SparseTensor, partition: Any, layout: Layout, monitor: Monitor, ids: bool = False
+) -> tuple[Listed, Layout]:
     """This process's cells, and who owns which rows."""
     from ..engines.distributed.scatter import scatter
 
     with monitor.phase("scatter"):
-        share = scatter(tensor, "grid" if partition is None else partition, cast(Any, layout))
+        share = scatter(tensor, "grid" if partition is None else partition, cast(Any, layout), ids)
     return Listed.part(share), share.layout
 
 

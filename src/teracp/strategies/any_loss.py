@@ -26,6 +26,7 @@ from ..solvers.quasi_newton import MEMORY
 from . import loss_fit
 from . import policy_losses as policy
 from .loss_fit import Means
+from .loss_guess import least_squares_guess
 from .methods import Streamed
 from .outcome import Outcome
 from .request import Request
@@ -182,9 +183,7 @@ def _plan_blocks(source: Source, request: Request, resources: Resources, streame
     """Smaller blocks, and then fewer at once, are tried before the rows' Hessians are given up."""
     shape, rank, plans = source.shape, request.rank, []
     threads = resources.threads.count
-    sizes = [(dense.BLOCK >> halvings, threads) for halvings in range(0, 7, 2)] + [
-        (LEAST_BLOCK, 1 if streamed else threads)
-    ]
+    sizes = [(dense.BLOCK >> halvings, threads) for halvings in range(8)] + [(LEAST_BLOCK, 1 if streamed else threads)]
     for blocks in block_choices(request):
         for entries, readers in sizes:
             block = dense.block_shape(source, entries)
@@ -225,7 +224,9 @@ def solve_dense(source: Source, planned: LossPlan, request: Request, resources: 
             with resources.monitor.phase("prepare"):
                 cells = ListedCells(*problem.listed(zeros), source.shape, zeros, resources.threads, resources.layout)
             return loss_fit.fit(cells, census_of(cells, request, resources), listed.means, request, resources)
-    return loss_fit.fit(problem, census, planned.means, request, resources)
+    # The blocks that the fit will keep are not made yet, so the guess has all of the plan's memory.
+    guess = least_squares_guess(problem, census, request, resources.less(resources.room - planned.memory))
+    return loss_fit.fit(problem, census, planned.means, request, resources, guess=guess)
 
 
 def plan_streamed(source: Source, request: Request, resources: Resources) -> LossPlan:

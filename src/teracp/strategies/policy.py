@@ -119,7 +119,7 @@ def may_catch_up(scores: list[float], goal: float) -> bool:
 
 
 def cells_per_unknown(rank: int, coverage: Coverage) -> float:
-    rows = sum(int(np.count_nonzero(counts)) for counts in coverage.counts)
+    rows = sum(coverage.slices(mode).seen for mode in range(len(coverage.counts)))
     return coverage.known / (rank * (rows - len(coverage.counts) + 1))
 
 
@@ -258,6 +258,7 @@ MOST_FILLS, FILL_HEAT = 8, 8  # rounds of guessing the gaps, and the steps on th
 EVEN_SHARE = 0.9  # of the known share: what every slice has, if the gaps are few or at random
 FALSE_FILLS = 3  # rounds that a false component earns. Beyond the data's rank there may always be one
 FALSE_SHARE = 0.5  # of a component's fair share of its energy on the known cells
+LISTED_WORK = 3e7  # cells times the rank squared. With less, the sparse kernels take longer to load than they save
 FILL_NOISE = 0.1  # of a component's energy, by which the first guesses must be off to hide it
 
 
@@ -276,6 +277,12 @@ def fills_gaps(request: Request, coverage: Coverage) -> bool:
         return False
     known_enough = coverage.share >= (THIN_SHARE if request.objective.prior else FEW_CELLS)
     return request.method is None and known_enough and len(request.objective.free) > 1
+
+
+def lists_known(request: Request, coverage: Coverage) -> bool:
+    """Whether dense data is fitted as the list of its known cells."""
+    large = coverage.known / coverage.share * request.rank**2 >= LISTED_WORK
+    return request.method is None and large and few_cells_known(coverage)
 
 
 def gaps_may_cluster(coverage: Coverage) -> bool:
@@ -311,8 +318,8 @@ def thin_modes(coverage: Coverage | None, rank: int) -> list[int]:
     """Those in which some slice has cells, but too few for least squares."""
     return [
         mode
-        for mode, counts in enumerate(coverage.counts if coverage else ())
-        if coverage and ((counts > 0) & (counts < THIN_CELLS * rank) & (coverage.shares(mode) < THIN_SHARE)).any()
+        for mode in range(len(coverage.counts) if coverage else 0)
+        if coverage and coverage.slices(mode).fewest < THIN_CELLS * rank and coverage.least_share(mode) < THIN_SHARE
     ]
 
 
@@ -347,7 +354,7 @@ def wants_prior(request: Request, coverage: Coverage | None) -> bool:
         return False
     modes = range(len(coverage.counts))
     least = min(THIN_SHARE, LOPSIDED * coverage.share)
-    lopsided = any(((coverage.counts[mode] > 0) & (coverage.shares(mode) < least)).any() for mode in modes)
+    lopsided = any(coverage.least_share(mode) < least for mode in modes)
     small = coverage.known * request.rank**2 <= LOPSIDED_WORK
     return is_thin(coverage, request.rank) or few_cells_known(coverage) or (lopsided and small)
 

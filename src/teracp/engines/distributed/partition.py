@@ -13,11 +13,13 @@ from ...core.foreign import as_tensor
 from ...core.seams import Layout
 from ...core.tensor import SparseTensor
 from ...io import archive
-from ..sparse.cells import rows_in_use
-from .partitioners import PARTITIONERS, balanced_owners, drawn_owners, hashes
+from ..sparse.cells import Cells, distinct, rows_in_use
+from .directory import Alone
+from .partitioners import PARTITIONERS, Uses, drawn_owners, grid, hashes, part_dtype, random, uses
 
 KIND, VERSION = "partition", 1
 MAX_PARTS = 1 << 20
+MAX_SEED = 2**62
 
 
 def identity(coords: np.ndarray, shape: tuple[int, ...], layout: Layout) -> list[int]:
@@ -40,9 +42,13 @@ class Partition:
     tensor: list[int]
     report: dict[str, Any]
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """By their names in a file."""
+        return {"assigned": self.assigned} | {f"owners_{mode}": owners for mode, owners in enumerate(self.owners)}
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        arrays = {"assigned": self.assigned} | {f"owners_{mode}": owners for mode, owners in enumerate(self.owners)}
-        archive.write(path, KIND, VERSION, {"parts": self.parts, "tensor": self.tensor, "report": self.report}, arrays)
+        header = {"parts": self.parts, "tensor": self.tensor, "report": self.report}
+        archive.write(path, KIND, VERSION, header, self.arrays())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Partition:
@@ -51,10 +57,10 @@ class Partition:
             return cls(header["parts"], arrays["assigned"], owners, header["tensor"], header["report"])
 
 
-def partition(X: Any, parts: int, method: str = "grid") -> Partition:
+def partition(X: Any, parts: int, method: str = "grid", seed: int = 0) -> Partition:
     """Divide a sparse tensor for ``cp(..., comm=comm, partition=...)`` on ``parts`` processes.
 
-    ``method`` is "grid", "hypergraph" or "random".
+    ``method`` is "grid", "hypergraph" or "random". The same ``seed`` gives the same partition.
     """
     data, parts = as_tensor(X)[0], checks.whole(parts, "parts", 1, MAX_PARTS)
     if not isinstance(data, SparseTensor):
@@ -63,24 +69,48 @@ def partition(X: Any, parts: int, method: str = "grid") -> Partition:
         )
     if method not in PARTITIONERS:
         raise ValueError(f"method must be one of {', '.join(PARTITIONERS)}, not {method!r}")
-    cells, alone = rows_in_use(data)[0], Layout()
-    assigned = PARTITIONERS[method](cells.coords, cells.shape, parts, alone)
-    uses = [np.divmod(np.unique(column.astype(np.int64) * parts + assigned), parts) for column in cells.coords.T]
-    if method == "hypergraph":
-        sending = sum(np.bincount(users, minlength=parts) for _, users in uses)
-        owners = [balanced_owners(*use, length, parts, np.asarray(sending)) for use, length in zip(uses, cells.shape)]
-    else:
-        owners = [drawn_owners(*use, length, parts, alone) for use, length in zip(uses, cells.shape)]
+    cells, seed = rows_in_use(data)[0], checks.whole(seed, "seed", 0, MAX_SEED)
+    assigned = _assigned(cells, parts, method, seed)
+    used = [uses(column, assigned, parts) for column in cells.coords.T]
+    owners = _owners(used, cells.shape, parts, method, seed)
+    report = {"shape": data.shape, "nnz": data.nnz, "parts": parts, "method": method, **_traffic(used, owners, parts)}
+    report |= {"imbalance": _imbalance(assigned, parts), "row_imbalance": [_imbalance(mode, parts) for mode in owners]}
+    return Partition(parts, assigned, owners, identity(cells.coords, cells.shape, Layout()), report)
+
+
+def _assigned(cells: Cells, parts: int, method: str, seed: int) -> np.ndarray:
+    if method == "grid":
+        return grid(cells.coords, cells.shape, parts, Alone())
+    if method == "random":
+        return random(cells.coords, parts, seed)
+    from .hypergraph.stages import assign
+
+    return assign(cells.coords, cells.shape, parts, seed).astype(part_dtype(parts))
+
+
+def _owners(used: list[Uses], shape: tuple[int, ...], parts: int, method: str, seed: int) -> list[np.ndarray]:
+    if method != "hypergraph":
+        return [drawn_owners(*use, slice(0, length), parts, seed) for use, length in zip(used, shape)]
+    from .hypergraph.owners import balanced_owners
+
+    sending = np.sum([np.bincount(users, minlength=parts) for _, users in used], axis=0)
+    return [balanced_owners(*use, length, parts, sending).astype(part_dtype(parts)) for use, length in zip(used, shape)]
+
+
+def _traffic(used: list[Uses], owners: list[np.ndarray], parts: int) -> dict[str, int]:
     volumes, messages = np.zeros(parts, np.int64), np.zeros(parts, np.int64)
-    for (rows, users), owner in zip(uses, owners):
+    for (rows, users), owner in zip(used, owners):
         foreign = owner[rows] != users
-        volumes += np.bincount(users[foreign], minlength=parts)
-        messages += np.bincount(np.unique(users[foreign] * parts + owner[rows[foreign]]) // parts, minlength=parts)
+        senders, receivers = users[foreign].astype(np.int64), owner[rows[foreign]]
+        volumes += np.bincount(senders, minlength=parts)
+        messages += np.bincount(distinct(senders * parts + receivers) // parts, minlength=parts)
+    return {
+        "volume": int(volumes.sum()),
+        "max_volume": int(volumes.max()),
+        "messages": int(messages.sum()),
+        "max_messages": int(messages.max()),
+    }
 
-    def imbalance(members: np.ndarray) -> float:
-        return float(np.bincount(members).max() * parts / len(members)) if len(members) else 1.0
 
-    report = {"shape": data.shape, "nnz": data.nnz, "parts": parts, "method": method, "volume": int(volumes.sum())}
-    report |= {"max_volume": int(volumes.max()), "messages": int(messages.sum()), "max_messages": int(messages.max())}
-    report |= {"imbalance": imbalance(assigned), "row_imbalance": [imbalance(owner) for owner in owners]}
-    return Partition(parts, assigned, owners, identity(cells.coords, cells.shape, alone), report)
+def _imbalance(members: np.ndarray, parts: int) -> float:
+    return float(np.bincount(members).max() * parts / len(members)) if len(members) else 1.0

@@ -7,17 +7,21 @@ their own shares, and duplicates end up together.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...core.seams import Layout
-from ...core.sorting import STEP
-from ...machine.extras import optional
-from ...machine.threads import cores, spans
+from ...core.sorting import STEP, run_heads
+from ...machine.threads import spans
+from .directory import Alone, block_counts
 
-FINE_GRAIN_LIMIT = 2_000_000  # nonzeros. Beyond it they are grouped first
-IMBALANCE = 0.025
-ROW_IMBALANCE = 1.09
+if TYPE_CHECKING:
+    from .layout import MPILayout
+
+PARTITIONERS = ("grid", "hypergraph", "random")
+
+#: One mode's distinct pairs of a row and a part that has a nonzero in it, ascending.
+Uses = tuple[np.ndarray, np.ndarray]
 
 
 def hashes(columns: Sequence[np.ndarray], seed: int = 0) -> np.ndarray:
@@ -37,13 +41,20 @@ def part_dtype(parts: int) -> np.dtype:
     return np.min_scalar_type(parts - 1)
 
 
-def layers(column: np.ndarray, length: int, count: int, layout: Layout) -> np.ndarray:
-    """For each row, which of ``count`` runs of rows with about equal nonzeros it is in."""
-    sizes = layout.sum(np.bincount(column, minlength=length))
-    return np.minimum((sizes.cumsum() - sizes / 2) * count // max(sizes.sum(), 1), count - 1).astype(np.int32)
+def layers(column: np.ndarray, length: int, count: int, layout: MPILayout | Alone) -> np.ndarray:
+    """For each entry, which of ``count`` runs of rows with about equal nonzeros it is in."""
+    sizes = block_counts(column, length, layout)
+    totals = layout.each(int(sizes.sum()))
+    middles = sum(totals[: layout.rank]) + sizes.cumsum() - sizes / 2
+    of_rows = np.minimum(middles * count // max(sum(totals), 1), count - 1).astype(np.int32)
+    ends = layout.sum(np.bincount(of_rows, minlength=count)).cumsum()[:-1].astype(column.dtype)
+    found = np.empty(len(column), part_dtype(count))
+    for part in spans(len(column), STEP):
+        found[part] = of_rows[column[part]] if layout.size == 1 else np.searchsorted(ends, column[part], "right")
+    return found
 
 
-def grid(coords: np.ndarray, shape: Sequence[int], parts: int, layout: Layout) -> np.ndarray:
+def grid(coords: np.ndarray, shape: Sequence[int], parts: int, layout: MPILayout | Alone) -> np.ndarray:
     """Medium grain: each prime factor of ``parts`` cuts the mode whose layers are longest."""
     counts, primes, left = np.ones(len(shape), int), [], parts
     for prime in range(2, parts + 1):
@@ -55,68 +66,28 @@ def grid(coords: np.ndarray, shape: Sequence[int], parts: int, layout: Layout) -
     assigned = np.zeros(len(coords), np.int32)
     for mode in np.flatnonzero(counts > 1).tolist():
         assigned *= int(counts[mode])
-        assigned += layers(coords[:, mode], shape[mode], counts[mode], layout)[coords[:, mode]]
+        assigned += layers(coords[:, mode], shape[mode], int(counts[mode]), layout)
     return assigned.astype(part_dtype(parts))
 
 
-def random(coords: np.ndarray, shape: Sequence[int], parts: int, layout: Layout) -> np.ndarray:
-    return (hashes(list(coords.T), seed=1) % np.uint64(parts)).astype(part_dtype(parts))
+def random(coords: np.ndarray, parts: int, seed: int = 0) -> np.ndarray:
+    return (hashes(list(coords.T), 2 * seed + 1) % np.uint64(parts)).astype(part_dtype(parts))
 
 
-def hypergraph(coords: np.ndarray, shape: Sequence[int], parts: int, layout: Layout) -> np.ndarray:
-    """Fine grain: a vertex per nonzero and a net per row, so that connectivity minus one is the rows sent."""
-    mtkahypar = optional("mtkahypar", "mpi", "hypergraph partitioning")
-    if parts == 1 or len(coords) <= parts:
-        return (np.arange(len(coords)) % parts).astype(part_dtype(parts))
-    rows = coords + np.cumsum([0, *shape[:-1]])  # numbered across the modes
-    vertices = np.arange(len(coords))
-    if len(coords) > FINE_GRAIN_LIMIT:  # each nonzero joins its lightest row, in groups of bounded size
-        lightest = rows[vertices, np.bincount(rows.ravel())[rows].argmin(axis=1)]
-        pieces = np.bincount(lightest)[lightest] // max(len(coords) // (200 * parts), 1) + 1
-        vertices = np.unique(lightest * pieces.max() + vertices % pieces, return_inverse=True)[1]
-    weights = np.bincount(vertices)
-    nets, pins = np.divmod(np.unique(rows * len(weights) + vertices[:, None]), len(weights))
-    members = [net for net in np.split(pins, np.flatnonzero(np.diff(nets)) + 1) if len(net) > 1]
-    library = mtkahypar.initialize(cores(), False)
-    context = library.context_from_preset(mtkahypar.PresetType.DETERMINISTIC)  # the others do not repeat
-    context.set_partitioning_parameters(parts, IMBALANCE, mtkahypar.Objective.KM1)
-    context.logging = False
-    mtkahypar.set_seed(0)
-    graph = library.create_hypergraph(
-        context, len(weights), len(members), members, weights.tolist(), [1] * len(members)
-    )
-    return np.array(graph.partition(context).get_partition(), part_dtype(parts))[vertices]
+def uses(column: np.ndarray, assigned: np.ndarray, parts: int) -> Uses:
+    keys = column.astype(np.int64)
+    keys *= parts
+    keys += assigned
+    keys.sort()
+    rows, users = np.divmod(keys[run_heads([keys])], parts)
+    return rows.astype(column.dtype), users.astype(np.int32)
 
 
-PARTITIONERS = {"grid": grid, "hypergraph": hypergraph, "random": random}
-
-
-def drawn_owners(rows: np.ndarray, users: np.ndarray, length: int, parts: int, layout: Layout) -> np.ndarray:
-    """Each row goes to one of the parts that use it, by lot. ``(rows, users)`` are this process's pairs."""
-    tickets = np.full(length, np.iinfo(np.int64).max)
-    np.minimum.at(tickets, rows, (hashes([rows, users], seed=2) >> np.uint64(32)).astype(np.int64) * parts + users)
-    tickets = layout.least(tickets)
-    return (np.where(tickets == np.iinfo(np.int64).max, np.arange(length), tickets) % parts).astype(part_dtype(parts))
-
-
-def balanced_owners(rows: np.ndarray, users: np.ndarray, length: int, parts: int, sending: np.ndarray) -> np.ndarray:
-    """Owners that even out the rows and the traffic. ``sending`` is each part's so far, and is updated.
-
-    The rows with the least choice go first. A row goes to the busiest of its users that has room,
-    which then need not send it, or else to the part with the fewest rows.
-    """
-    starts = np.searchsorted(rows, np.arange(length + 1))
-    choices = np.diff(starts)
-    most = max(int(ROW_IMBALANCE * length / parts), -(-length // parts))
-    owners, owned, loads = np.empty(length, part_dtype(parts)), [0] * parts, sending.tolist()
-    bounds, candidates = starts.tolist(), users.tolist()
-    for row in np.argsort(np.where(choices, choices, parts + 1), kind="stable").tolist():
-        if with_room := [part for part in candidates[bounds[row] : bounds[row + 1]] if owned[part] < most]:
-            owner = max(with_room, key=loads.__getitem__)
-            loads[owner] -= 1
-        else:
-            owner = owned.index(min(owned))
-        owners[row] = owner
-        owned[owner] += 1
-    sending[:] = loads
-    return owners
+def drawn_owners(rows: np.ndarray, users: np.ndarray, block: slice, parts: int, seed: int = 0) -> np.ndarray:
+    """Each row of a block goes to one of the parts that use it, by lot. ``(rows, users)`` are all such pairs."""
+    unused = np.iinfo(np.int64).max
+    tickets = np.full(block.stop - block.start, unused)
+    for part in spans(len(rows), STEP):
+        lots = (hashes([rows[part], users[part]], 2 * seed + 2) >> np.uint64(32)).astype(np.int64)
+        np.minimum.at(tickets, rows[part] - block.start, lots * parts + users[part])
+    return (np.where(tickets == unused, np.arange(block.start, block.stop), tickets) % parts).astype(part_dtype(parts))
