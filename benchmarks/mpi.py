@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import add_parts, header, process, row, run_parts, timed
+from common import add_parts, header, process, row, run_parts, sparse_file, timed
 
 import teracp
 
@@ -154,8 +154,8 @@ def partitions(arguments):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (ranks, memory, messages, partitions)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=lambda name: Path(name).resolve())
-    parser.add_argument("--partition", help="the tensor to partition")
+    parser.add_argument("files", nargs="*", type=sparse_file)
+    parser.add_argument("--partition", type=sparse_file, help="the tensor to partition")
     parser.add_argument("--counts", nargs="+", type=int, default=[16, 128, 1024])
     parser.add_argument("--methods", nargs="+", default=["random", "grid", "hypergraph"])
     add_parts(parser, parts)

@@ -185,7 +185,8 @@ def test_the_plan_follows_the_tensor_and_the_budget():
 def test_a_plan_for_few_sweeps_is_set_up_sooner(shape, monkeypatch):
     X = tensor(shape, 200_000)
     cells, order = rows_in_use(X)[0], tuple(range(X.ndim))
-    brief = plan.plan(cells, RowFormat.of(5, X.dtype), "auto", order, 1 << 40, Threads(2), sweeps=3)
+    with Threads(2) as threads:
+        brief = plan.plan(cells, RowFormat.of(5, X.dtype), "auto", order, 1 << 40, threads, sweeps=3)
     assert not cells.counts  # no pass looked for repeated tuples
     assert X.ndim > 3 or not dict(brief.edges)[0,].copied
     monkeypatch.setattr(plan, "plan", lambda *_, **__: brief)
@@ -214,9 +215,9 @@ def test_predicted_memory_is_a_bound(scheme, shape, sweeps, monkeypatch):
     options = {"method": teracp.ALS(scheme), "max_iter": sweeps, "tol": 0.9, "threads": 2}
     teracp.cp(tensor(shape, 500_000), 16, **options)  # compiles
     X = tensor(shape, 500_000)
-    predicted = plan.plan(
-        rows_in_use(X)[0], RowFormat.of(16, X.dtype), scheme, tuple(range(X.ndim)), 1 << 40, Threads(2), sweeps=sweeps
-    ).memory
+    cells, order = rows_in_use(X)[0], tuple(range(X.ndim))
+    with Threads(2) as threads:
+        predicted = plan.plan(cells, RowFormat.of(16, X.dtype), scheme, order, 1 << 40, threads, sweeps=sweeps).memory
     tracemalloc.start()
     teracp.cp(X, 16, **options)
     peak = tracemalloc.get_traced_memory()[1]

@@ -28,7 +28,8 @@ def events(seed=0):
 
 
 def drawn(X, size, seed, step):
-    reservoir = Reservoir(slice_squares(Cells(X.coords, X.values, X.shape), Threads(2)), 1.0, size, seed, Layout())
+    with Threads(2) as threads:
+        reservoir = Reservoir(slice_squares(Cells(X.coords, X.values, X.shape), threads), 1.0, size, seed, Layout())
     for part in spans(X.nnz, step):
         reservoir.offer(X.coords[part], X.values[part])
     coords, values, chances = reservoir.drawn()

@@ -25,7 +25,7 @@ from teracp.engines.runs.reader import Runs
 from teracp.machine.memory import NotEnoughMemory
 from teracp.machine.monitor import Monitor
 from teracp.machine.progress import Progress
-from teracp.machine.threads import Threads
+from teracp.machine.threads import SERIAL
 
 pytestmark = pytest.mark.filterwarnings("ignore::teracp.ConvergenceWarning", "ignore::teracp.DegeneracyWarning")
 
@@ -62,7 +62,7 @@ def large(tmp_path_factory):
 
 
 def problem_of(X, run, lanes, window):
-    resources = Resources(1 << 30, Threads(lanes), Monitor(Progress(False)))
+    resources = Resources(1 << 30, SERIAL, Monitor(Progress(False)))
     return RunsProblem(scanners.RunScanner(Runs(X, X.axes), RunPlan(run, lanes, window, 0), resources, None))
 
 

@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _say("error", error.format_message())
             return error.exit_code
         except (click.Abort, KeyboardInterrupt):
-            _say("error", "interrupted before there was a model")
+            _say("error", "interrupted before there was a result")
             return 130
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
