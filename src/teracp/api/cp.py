@@ -82,8 +82,8 @@ def cp(
         threads: by default, every core that the process may use.
         device: "cpu", "cuda" or such as "cuda:1". By default, where the data is. The model is on the host.
         comm: an mpi4py communicator, on which every process makes the same call. Each gives its own
-            nonzeros with the whole shape, or the same dense source. The model is returned on rank 0,
-            and None on the others.
+            nonzeros with the whole shape, or the same dense source or loaded file. The model is returned
+            on rank 0, and None on the others.
         partition: how nonzeros are divided among the processes: "grid" (the default), "random", or
             what ``teracp.partition`` made, or its file.
         checkpoint: a file in which an out-of-core fit saves its progress, and from which it resumes.
