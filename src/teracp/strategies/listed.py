@@ -143,7 +143,9 @@ def _plan_sample(data: Listed, request: Request, resources: Resources) -> Sample
     if resources.card:
         return SamplePlan()
     room, threads = int(policy.SAMPLE_MEMORY * resources.room), resources.threads.count
-    return min(resources.layout.each(sampled.plan(data.cells.shape, data.nnz, request, room, threads, streamed=False)))
+    size = policy.sample_size(request, data.nnz, streamed=False)
+    own = sampled.plan(data.axes.kept, size, request.rank, sum(data.cells.shape), room, threads)
+    return min(resources.layout.each(own))
 
 
 def _beside_engines(cells: Cells, shape: tuple[int, ...], request: Request, gaps: bool, threads: int) -> int:

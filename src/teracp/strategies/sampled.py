@@ -31,6 +31,7 @@ FLOAT64 = np.dtype(np.float64)
 ENTRY_BYTES, INDEX_BYTES = 128, 40  # of a sampled nonzero and of each of its indices, as a candidate and in an engine
 ROW_COPIES = 6  # of the sample's factors: at work, as a start, as the best, and in a redraw
 OFFERED = 1 << 16  # nonzeros that a thread looks through at a time, in memory
+OFFER_BYTES, NORM_BYTES = 48, 12  # for each of those, and for each slice's norm
 
 
 class SamplePlan(NamedTuple):
@@ -38,15 +39,14 @@ class SamplePlan(NamedTuple):
     memory: int = 0
 
 
-def plan(shape: Sequence[int], nonzeros: int, request: Request, room: int, threads: int, streamed: bool) -> SamplePlan:
-    """The sample that the policy asks for, halved until it fits."""
-    size, row = policy.sample_size(request, nonzeros, streamed), RowFormat.of(request.rank, FLOAT64)
+def plan(shape: Sequence[int], size: int, rank: int, own_rows: int, room: int, threads: int) -> SamplePlan:
+    """A sample of ``size``, halved until it fits. ``own_rows`` are those that this process's nonzeros name."""
+    row = RowFormat.of(rank, FLOAT64)
     while size >= policy.TINY_SAMPLE:
         rows = sum(min(length, size) for length in shape)
-        needed = size * (ENTRY_BYTES + INDEX_BYTES * len(shape)) + rows * ROW_COPIES * row.size
-        needed += (12 + 8 * threads) * sum(shape) + threads * (
-            plans.SCRATCH + (48 + 4 * len(shape)) * min(OFFERED, size)
-        )
+        fitting = size * (ENTRY_BYTES + INDEX_BYTES * len(shape)) + rows * ROW_COPIES * row.size
+        offering = plans.SCRATCH + (OFFER_BYTES + 4 * len(shape)) * min(OFFERED, size)
+        needed = fitting + NORM_BYTES * own_rows + threads * (8 * own_rows + offering)
         if needed <= room:
             return SamplePlan(size, needed)
         size //= 2

@@ -79,8 +79,8 @@ def plan(given: Stored | Listed, request: Request, resources: Resources) -> Stor
         return StoredPlan(runs, SamplePlan())
     # The first start is found before the whole's factors are made.
     unused = 0 if request.starts else (COPIES - 1) * footprint.factor_bytes(shape, rank)
-    sample = sampled.plan(shape, data.nnz, request, resources.memory - runs.memory + unused, threads, streamed=True)
-    sample = min(resources.layout.each(sample))
+    size, room = policy.sample_size(request, data.nnz, streamed=True), resources.memory - runs.memory + unused
+    sample = min(resources.layout.each(sampled.plan(shape, size, rank, sum(shape), room, threads)))
     return StoredPlan(runs._replace(memory=runs.memory - min(unused, sample.memory)), sample)
 
 
