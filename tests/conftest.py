@@ -2,6 +2,7 @@ import functools
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,17 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
 
 ROOT = Path(__file__).parent.parent
+BLAMED = set()  # threads for which a test has already failed
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown():
+    """Fails the test that leaves one of our threads behind, once its fixtures have ended."""
+    result = yield
+    left = [thread for thread in threading.enumerate() if thread.name.startswith("teracp") and thread not in BLAMED]
+    BLAMED.update(left)
+    assert not left
+    return result
 
 
 @functools.cache

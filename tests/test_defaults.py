@@ -196,3 +196,17 @@ def test_after_fork():
         signal.alarm(60)
         os._exit(0 if np.array_equal(teracp.cp(X, 2).weights, weights) else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.cpu_only
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scaled_model_serves_after_fork():
+    X = planted((9, 8, 7), 2)[...]
+    model = teracp.cp(X, 2, scale=0)
+    scores = model.transform(X, 0)
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(20)
+        os._exit(0 if np.array_equal(model.transform(X, 0), scores) else 1)
+    assert os.waitpid(child, 0)[1] == 0

@@ -75,9 +75,8 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
         monitor = Monitor(Progress(False if layout.rank else options.progress))
         cores, neighbours, _ = layout.share_of_host()
         budget = min(layout.each(memory.budget(options.memory, neighbours)))
-        threads = Threads(
-            cores if options.threads is None else checks.whole(options.threads, "threads", 1, MOST_THREADS)
-        )
+        count = cores if options.threads is None else checks.whole(options.threads, "threads", 1, MOST_THREADS)
+        threads = stack.enter_context(Threads(count))
         tensor, axes = as_tensor(X)
         weights = cell_weights.checked(options.cell_weights, tensor, axes)
         data, layout, weights, held = placed(
@@ -92,7 +91,7 @@ def _job(X: Any, rank: int, options: Options) -> Iterator[_Job]:
         card = stack.enter_context(opened(options.device, tensor, options.memory, layout))
         request = constrained.checked(request, axes, options.init, card is not None)
         del tensor
-        with threads, monitor.watching():
+        with monitor.watching():
             yield _Job(data, axes, request, Resources(budget, threads, monitor, layout, card, 0 if card else held))
 
 

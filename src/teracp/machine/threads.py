@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from threadpoolctl import ThreadpoolController
 
@@ -54,7 +54,11 @@ def _let_other_threads_set() -> None:
 
 
 class Threads:
-    """A pool whose results come back in order, so that sums over them repeat to the bit."""
+    """A pool whose results come back in order, so that sums over them repeat to the bit.
+
+    It has threads only inside its ``with`` block. Outside, the caller does all the work: a thread that outlived a call
+    would be missing in a forked process, which would wait for it for ever.
+    """
 
     # The BLAS setting is process-wide: of several concurrent fits, the last to end restores it.
     _lock: ClassVar = threading.Lock()
@@ -63,7 +67,7 @@ class Threads:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._pool = ThreadPoolExecutor(2 * count, thread_name_prefix="teracp")
+        self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Threads:
         with Threads._lock:
@@ -71,10 +75,12 @@ class Threads:
                 Threads._limit = _libraries().limit(limits=1, user_api="blas")
                 _let_other_threads_set()
             Threads._users += 1
+        self._pool = ThreadPoolExecutor(2 * self.count, thread_name_prefix="teracp")
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        pool, self._pool = cast(ThreadPoolExecutor, self._pool), None
+        pool.shutdown(cancel_futures=True)
         with Threads._lock:
             Threads._users -= 1
             if not Threads._users:
@@ -83,7 +89,7 @@ class Threads:
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Apply ``work`` to every item. The calling thread takes its share."""
-        if self.count == 1 or len(items) <= 1:
+        if self._pool is None or self.count == 1 or len(items) <= 1:
             return [work(item) for item in items]
         results: list[Any] = [None] * len(items)
         queue = deque(enumerate(items))
@@ -108,6 +114,9 @@ class Threads:
 
     def stream(self, work: Callable[[Item], Result], items: Iterable[Item], busy: int) -> Generator[Result, None, None]:
         """Like ``map``, but lazy, with at most ``busy`` items in flight."""
+        if self._pool is None:
+            yield from map(work, items)
+            return
         remaining = iter(items)
         flying: deque[Future[Result]] = deque()
         try:
