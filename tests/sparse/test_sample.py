@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from generated import separate_blocks
 from hypothesis import given
 from hypothesis import strategies as st
 from processes import mpiexec, needs_mpi
@@ -78,18 +79,21 @@ def test_values_that_are_all_alike_are_fitted_whole(request, monkeypatch):
     assert "sample" in model.info.seconds and np.array_equal(model.weights, whole.weights)
 
 
+@pytest.mark.parametrize("nonneg", [False, True])
 @pytest.mark.parametrize("seed", range(4))
-def test_components_too_weak_for_the_sample_are_found(small_samples, seed):
-    rng, blocks = np.random.default_rng(seed), []
-    for block, weight in enumerate(np.geomspace(1, 30, 6)):
-        blocks.append(
-            (
-                np.indices((22,) * 3).reshape(3, -1).T + 22 * block,
-                weight * np.einsum("i,j,k->ijk", *(0.2 + rng.random((3, 22)))).ravel(),
-            )
-        )
-    model = teracp.cp(teracp.SparseTensor(*map(np.concatenate, zip(*blocks))), 6, seed=seed)
+def test_components_too_weak_for_the_sample_are_found(small_samples, seed, nonneg):
+    model = teracp.cp(separate_blocks(6, 22, seed), 6, seed=seed, nonneg=nonneg)
     assert "sample" in model.info.seconds and model.info.rel_error < 1e-7
+
+
+def test_a_sample_that_does_not_serve_leaves_the_fit_as_without_one(request, monkeypatch):
+    X = events()
+    whole = teracp.cp(X, 5)
+    request.getfixturevalue("small_samples")
+    assert not np.array_equal(teracp.cp(X, 5).weights, whole.weights)
+    monkeypatch.setattr(policy, "SERVED", policy.SERVED._replace(first=policy.SERVED.last + 1))
+    model = teracp.cp(X, 5)
+    assert "sample" in model.info.seconds and np.array_equal(model.weights, whole.weights)
 
 
 ON_RANKS = f"""

@@ -34,3 +34,10 @@ def blocks(seed=0):
         box = tuple(slice(start, start + 4) for start in rng.integers(np.array(data.shape) - 4))
         data[box] += 10 ** rng.random() * np.einsum("ir,jr,kr->ijk", *(rng.random((3, 4, 1)) + 0.5))
     return data
+
+
+def separate_blocks(count, side, seed):
+    """Cubes of rank one that share no slice, with weights from 1 to 30."""
+    rng, cells = np.random.default_rng(seed), np.indices((side,) * 3).reshape(3, -1).T
+    values = [weight * np.einsum("i,j,k->ijk", *(0.2 + rng.random((3, side)))) for weight in np.geomspace(1, 30, count)]
+    return teracp.SparseTensor(np.concatenate([cells + side * block for block in range(count)]), np.ravel(values))

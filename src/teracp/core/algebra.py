@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ def khatri_rao(matrices: Sequence[np.ndarray]) -> np.ndarray:
     return (left[:, None, :] * right).reshape(-1, right.shape[1])
 
 
-def hadamard(matrices: Sequence[np.ndarray], skip: int | None = None) -> np.ndarray:
+def hadamard(matrices: Iterable[np.ndarray], skip: int | None = None) -> np.ndarray:
     """Element-wise product of all the matrices but one."""
     return functools.reduce(np.multiply, [m for place, m in enumerate(matrices) if place != skip])
 

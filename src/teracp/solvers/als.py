@@ -12,15 +12,16 @@ from .point import Point
 from .relaxation import Relaxation
 
 
-def als(problem: Problem, start: Factors, objective: Objective, accelerate: bool = True) -> Solver:
+def als(problem: Problem, start: Factors, objective: Objective, accelerate: bool = True, sized: bool = False) -> Solver:
     """Sweep over the free modes, solving for one factor while the others are held.
 
     With ``accelerate``, each move is stretched by a factor in [1, 2). The objective is a convex
-    quadratic in the factor that moves, so no such move can raise it.
+    quadratic in the factor that moves, so no such move can raise it. A start that is not ``sized`` is first scaled to
+    the data, which takes an MTTKRP.
     """
     engine = problem.engine(start)
     del start  # before the engine's first products take their memory
-    point = Point(problem, engine, objective)
+    point = Point(problem, engine, objective, sized)
     relaxation = Relaxation(point.tracker.error2)
     while True:
         for mode in point.free:

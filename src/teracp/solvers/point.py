@@ -32,9 +32,9 @@ def _mover() -> Callable[..., Callable[[np.ndarray, np.ndarray], np.ndarray]]:
 
 
 class Point:
-    """The engine's start is given the size that fits best: updates are corrections, and would cancel otherwise."""
+    """A start that is not ``sized`` is given the size that fits best: updates are corrections, and would cancel."""
 
-    def __init__(self, problem: Problem, engine: Engine, objective: Objective) -> None:
+    def __init__(self, problem: Problem, engine: Engine, objective: Objective, sized: bool = False) -> None:
         self._problem, self._objective, self._engine = problem, objective, engine
         self.factors = factors = self._engine.factors
         self.dtype, self._xp = factors[0].dtype, namespace(factors[0])
@@ -46,7 +46,7 @@ class Point:
         self.grams = [problem.layout.sum(gram(factor)) for factor in factors]
         for mode in sorted(objective.keep_scale):
             self._enter_set(mode)
-        error2 = self._scale_to_data() if self._scalable else problem.norm2
+        error2 = self._scale_to_data() if self._scalable and not sized else problem.norm2
         self.tracker = ErrorTracker(problem.norm2, error2, self.dtype, lambda: problem.residual(factors))
         if objective.penalised:
             self._spread_scale()

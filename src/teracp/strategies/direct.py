@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ..solvers.driver import Run
-from . import policy, solving
+from . import policy, solving, widening
 from .outcome import Outcome
 from .redraw import hides_nothing, redraw_weakest
 from .search import Race, Search, best_of
@@ -15,15 +15,25 @@ from .starts import starting_points
 def solve(search: Search, method: str, sparse: bool) -> Outcome:
     problem, request = search.problem, search.request
     effort = policy.effort(request, policy.direct_starts(request, problem.coverage, _sweep_cost(search)))
-    scouts = policy.scouts(request, problem.coverage)
-    rescue = None if scouts else policy.rescue(request, problem.coverage, sparse, _sweep_cost(search))
-    race = Race(search, starting_points(problem, request), effort)
     with search.resources.monitor.phase("solve"):
+        best, details = best_run(search, effort, sparse)
+    return Outcome.of(problem, best, method, search.resources, **details)
+
+
+def best_run(search: Search, effort: policy.Effort, sparse: bool) -> tuple[Run, dict[str, int]]:
+    problem, request, cost = search.problem, search.request, _sweep_cost(search)
+    if sparse and request.method is None and not problem.coverage and policy.widens(request):
+        race = Race(widening.rough(search), starting_points(problem, request), effort)
+        best = best_of(widening.finish(search, run) for run in race)
+    else:
+        scouts = policy.scouts(request, problem.coverage)
+        rescue = None if scouts else policy.rescue(request, problem.coverage, sparse, cost)
+        race = Race(search, starting_points(problem, request), effort)
         best = best_of(redraw_weakest(search, run, rescue) for run in race)
         if scouts and best.stop_reason == "converged" and not hides_nothing(problem, best):
             best = _scouted(search, best)
     race.improved_to(best.score)
-    return Outcome.of(problem, best, method, search.resources, **race.details)
+    return best, race.details
 
 
 def _sweep_cost(search: Search) -> int:

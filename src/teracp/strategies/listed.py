@@ -20,7 +20,7 @@ from ..engines.sparse import plan as plans
 from ..engines.sparse.cells import Cells, RowFormat, renumbering_bytes, rows_at_most, slice_sums
 from ..machine import memory
 from ..machine.threads import Threads, spans
-from . import direct, footprint, policy, sampled, solving
+from . import direct, footprint, policy, sampled, solving, widening
 from .methods import ALS, GaussNewton
 from .outcome import Outcome, gathered_survey
 from .request import Request
@@ -153,6 +153,7 @@ def _beside_engines(cells: Cells, shape: tuple[int, ...], request: Request, gaps
     newton, rank = isinstance(request.method, GaussNewton), request.rank
     needed = footprint.solver_bytes(cells.shape, request, newton, None if newton else 0)
     needed += request.objective.coupling_bytes(shape, rank, gaps)
+    needed += 0 if gaps or request.method else widening.needed_bytes(len(shape), request)
     if columns := footprint.hosvd_columns(request):
         bases = 8 * columns * (BASIS_COPIES * max(shape) + min(len(cells), max(*shape, STEP)))
         needed = max(needed, bases + FIBER_BYTES * len(cells))
@@ -267,20 +268,20 @@ def solve(data: Listed, planned: ListedPlan, request: Request, resources: Resour
         return direct.solve(search, name, sparse=True)
     with resources.monitor.phase("sample"):
         sample = Sample.of(_reservoir(problem, data, planned.sample.size, request.seed), search, planned.sample.memory)
-    if sample is None:
-        del problem, search
-        return solve(data, plan(data, request, resources, may_sample=False), request, resources)
     with resources.monitor.phase("solve"):
-        best, details = sampled.best_run(search, sample)
-    return Outcome.of(problem, best, name, resources, **details)
+        found = sample and sampled.best_run(search, sample, streamed=False)
+    if not found:  # the engine was planned for a few sweeps
+        del problem, search, sample
+        return solve(data, plan(data, request, resources, may_sample=False), request, resources)
+    return Outcome.of(problem, found[0], name, resources, **found[1])
 
 
 def _reservoir(problem: Any, data: Listed, size: int, seed: int) -> Reservoir:
-    from ..engines.sparse.sample import Reservoir, slice_squares
+    from ..engines.sparse.sample import Reservoir
 
     local = problem.local if data.share else problem
     cells, threads = local.cells, local.threads
-    squares, rows = slice_squares(cells, threads), None
+    squares, rows = [local.slice_squares(mode) for mode in range(len(cells.shape))], None
     if data.share:
         squares, rows = problem.everywhere(squares), problem.row_numbers()
     reservoir = Reservoir(squares, 1.0, size, seed, problem.layout)

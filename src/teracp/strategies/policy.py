@@ -77,7 +77,6 @@ def core_starts(multiplications: float) -> int:
 GAIN = 1e-3  # of the score, for a try to count
 TRIES, SWEEPS = 3, 4  # failed tries in a row that end a search, and the sweeps that each is given
 TINY_SWEEP, TINY_TRIES = 1e5, 10  # multiplications below which a try takes a millisecond, and more are made
-TANGLED, MOST_TANGLED = 0.8, 4  # a component's worth over its own energy, and how many below that are redrawn together
 MOST_SWEEPS, SLOWING = 25, 3  # of a try that is catching up, and by how much its gains are expected to slow
 FEW_CELLS_TRIES, FEW_CELLS_SWEEPS = 8, 25
 CHEAP_TRY, MOST_CHEAPNESS = 2e6, 4  # multiplications in a sweep below which there are more tries, up to so many times
@@ -154,22 +153,7 @@ def redraw_may_pay(error: float, rank: int) -> bool:
     return 1 - error**2 >= GAIN * rank * error**2
 
 
-# ---- Samples of sparse data
-
-LEAST_SAMPLE, SAMPLE_PER_COMPONENT = 1 << 16, 1 << 12  # nonzeros, for a tensor of this many:
-SAMPLED_NONZEROS = 1 << 22  # beyond that, the sample grows as the square root
-THINNING = 32  # times the sample that a tensor in memory must be. At half that, one that fails to serve costs 15%
-STREAMED_THINNING = 4
-TINY_SAMPLE = 1 << 12  # is of no use
-#: Times its value that a sampled nonzero may count for, however small its chance was. Unbounded, the sample is
-#: unbiased, but components settle on single cells: the fits of tags3 and ICEWS14 fell a hundredfold.
-MOST_BOOST = 2.0
-SAMPLE_ITERATIONS = 200
-SAMPLE_MEMORY = 0.25  # the most that a sample may take of the room for a fit in memory
-SWEEPS_AFTER_SAMPLE = 8  # that the whole is planned for
-#: A sample is used if it holds this many times its share of the squared norm. Where nearly all the values are 1 it
-#: holds no more than its share, and on ICEWS14 its model then led to 0.86 of the fit that a random start reaches.
-CONCENTRATION = 2
+# ---- Widening
 
 
 class Sparing(NamedTuple):
@@ -188,18 +172,68 @@ class Sparing(NamedTuple):
         return gains[-1] <= gains[0] and gains[-1] < share * scores[-1]
 
 
+SPARE = 16  # components that a try adds, or the rank if that is less. With 8, fits of word counts were 1% to 2% lower
+SPARE_SWEEPS = 3  # with 2, those fits were up to 6% lower
+WIDENING_GAIN = 2e-3  # of the energy explained or, for a close fit, of that left: what a try must gain
+WIDENING_TRIES = 2  # that must fail in a row
+ROUGH = Sparing(2, math.inf, 2e-3)
+
+
+def widens(request: Request) -> bool:
+    """For complete sparse data. Narrowing mixes columns, which only non-negativity survives."""
+    return searches(request) and not request.objective.prior and set(request.objective.restrictions) <= {"nonneg"}
+
+
+def is_ready_to_widen(scores: list[float], rank: int) -> bool:
+    """A run that will not be widened goes straight on: starting afresh would lose its stretch."""
+    return ROUGH.ends(scores) and redraw_may_pay(scores[-1], rank)
+
+
+def widening_goal(objective: float) -> float:
+    return objective * (1 - WIDENING_GAIN * (1 - objective))
+
+
+def redraws_too(request: Request, multiplications: float) -> bool:
+    """Narrowing knows nothing of signs, so what it promises may not be there. On tiny data both cost little."""
+    return bool(request.objective.keep_sign) or multiplications < TINY_SWEEP
+
+
+def most_widenings(rank: int, tries: int) -> int:
+    return rank + 2 * tries
+
+
+# ---- Samples of sparse data
+
+LEAST_SAMPLE, SAMPLE_PER_COMPONENT = 1 << 16, 1 << 12  # nonzeros, for a tensor of this many:
+SAMPLED_NONZEROS = 1 << 22  # beyond that, the sample grows as the square root
+THINNING = 32  # times the sample that a tensor in memory must be. At half that, one that fails to serve costs 15%
+STREAMED_THINNING = 4
+TINY_SAMPLE = 1 << 12  # is of no use
+#: Times its value that a sampled nonzero may count for, however small its chance was. Unbounded, the sample is
+#: unbiased, but components settle on single cells: the fits of tags3 and ICEWS14 fell a hundredfold.
+MOST_BOOST = 2.0
+SAMPLE_ITERATIONS = 200
+SAMPLE_MEMORY = 0.25  # the most that a sample may take of the room for a fit in memory
+SWEEPS_AFTER_SAMPLE = 8  # that the whole is planned for
+#: A sample is used if it holds this many times its share of the squared norm. Where nearly all the values are 1 it
+#: holds no more than its share, and on ICEWS14 its model then led to 0.86 of the fit that a random start reaches.
+CONCENTRATION = 2
+
+
 #: A sample has served if sweeps of the whole soon gain next to nothing. If they go on gaining, they do so for long:
-#: on flights by tail number, this rule at any sweep lost 1% to 2% of the fit.
-SERVED = Sparing(2, 4, 2e-3)
+#: on flights by tail number, this rule at any sweep lost 1% to 2% of the fit. On word triples, twice
+#: this gain at the fourth sweep lost 3%, and going on from the sample's model ended 1% below a random start.
+SERVED = Sparing(2, 3, 1e-3)
 ON_SAMPLE = Sparing(SWEEPS, math.inf, 2e-3)
 OUT_OF_CORE = Sparing(SWEEPS, math.inf, 2e-4)
+PROBE = 8  # spare components in the one try that checks a sample that has served. Their rows fill one cache line
 
 
 def sample_size(request: Request, nonzeros: int, streamed: bool) -> int:
     """0 for no sample. It lacks some rows, and its scale is off, so only non-negativity can be asked of it."""
     if request.method is not None and not streamed:
         return 0
-    if not searches(request) or request.objective.prior or set(request.objective.restrictions) - {"nonneg"}:
+    if not widens(request):
         return 0
     least = max(LEAST_SAMPLE, SAMPLE_PER_COMPONENT * request.rank)
     size = round(least * math.sqrt(max(nonzeros / SAMPLED_NONZEROS, 1)))
@@ -208,8 +242,13 @@ def sample_size(request: Request, nonzeros: int, streamed: bool) -> int:
     return size if THINNING * size <= nonzeros else 0
 
 
+def has_served(scores: list[float], rank: int) -> bool:
+    """Or, if it is too late for that, whether the run from a sample's model is ready to be widened."""
+    return SERVED.ends(scores) if len(scores) <= SERVED.last else is_ready_to_widen(scores, rank)
+
+
 def sample_may_have_missed(error: float, rank: int) -> bool:
-    """Whether a component with half of the others' mean energy would gain enough. A sample shows the stronger ones."""
+    """Enough to repay passes. A sample shows the components with over half of the others' mean energy."""
     return redraw_may_pay(error, 4 * rank)
 
 

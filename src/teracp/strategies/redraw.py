@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core import narrowing
 from ..core.algebra import Factors, gram, hadamard, least_loss_of, times
 from ..core.seams import Problem, Rows
 from ..engines.streamed.scanning import Stopped
@@ -23,7 +24,6 @@ from .search import Search
 from .starts import Start, random_factors
 
 SAME_COMPONENT = 4  # failed tries after which the next weakest is redrawn instead
-SHIFT = 1e-10  # of a Gram matrix's diagonal, since two components may be the same
 
 
 class _Try(NamedTuple):
@@ -65,8 +65,7 @@ def _tries(problem: Problem, factors: Factors, count: int) -> list[_Try]:
     weakest = np.argsort(worth).tolist()
     tries = [_Try([weakest[n // SAME_COMPONENT % len(weakest)]], n % SAME_COMPONENT == 1) for n in range(count)]
     if problem.coverage is None:
-        shares = worth / hadamard(_grams(problem, factors)).diagonal().clip(min=1e-300)
-        tangled = [int(c) for c in np.argsort(shares)[: policy.MOST_TANGLED] if shares[c] < policy.TANGLED]
+        tangled = narrowing.tangled(np.array(_grams(problem, factors)))
         tries += [_Try(tangled, aimed=True)] if len(tangled) > 1 else []
     return tries
 
@@ -130,10 +129,7 @@ def _worth(problem: Problem, factors: Factors) -> np.ndarray:
     For complete data, one mode's other columns may make up for it. With gaps, it is its own squared norm.
     """
     if problem.coverage is None:
-        grams = _grams(problem, factors)
-        others = (hadamard(grams, skip=mode) for mode in range(len(grams)))
-        inverses = (np.linalg.inv(h + np.diag(SHIFT * h.diagonal() + 1e-300)) for h in others)
-        return np.min([own.diagonal() / inverse.diagonal() for own, inverse in zip(grams, inverses)], axis=0)
+        return narrowing.worth(np.array(_grams(problem, factors))).min(axis=0)
     mode = problem.order[0]
 
     def energies(rows: Rows, _: np.ndarray, grams: Any) -> np.ndarray:

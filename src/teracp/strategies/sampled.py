@@ -1,9 +1,7 @@
-"""Large sparse data: starts and redraws on a sample of the nonzeros, and few sweeps of them all."""
+"""Large sparse data: starts and tries on a sample of the nonzeros, and few sweeps of them all."""
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -12,24 +10,21 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..core.algebra import Factors
-from ..core.seams import Problem
 from ..core.tensor import SparseTensor
 from ..engines.sparse import plan as plans
 from ..engines.sparse.cells import Cells, RowFormat
-from ..solvers.driver import Run, Solver
-from . import policy, solving
-from .policy import Effort, Rescue, Sparing
-from .redraw import redraw_weakest
-from .request import Request
+from ..solvers.driver import Run
+from . import policy, solving, widening
+from .policy import Effort
 from .search import Race, Search, best_of
-from .starts import Start, starting_point, starting_points
+from .starts import Start, starting_point
 
 if TYPE_CHECKING:
     from ..engines.sparse.sample import Reservoir
 
 FLOAT64 = np.dtype(np.float64)
 ENTRY_BYTES, INDEX_BYTES = 128, 40  # of a sampled nonzero and of each of its indices, as a candidate and in an engine
-ROW_COPIES = 6  # of the sample's factors: at work, as a start, as the best, and in a redraw
+ROW_COPIES = 6  # of the sample's factors: at work, as a start, as the best, and in a try
 OFFERED = 1 << 16  # nonzeros that a thread looks through at a time, in memory
 OFFER_BYTES, NORM_BYTES = 48, 12  # for each of those, and for each slice's norm
 
@@ -71,7 +66,7 @@ class Sample:
         planned = plans.plan(cells, row, "auto", order, memory, threads, sweeps=plans.FEW_SWEEPS)
         problem = SparseProblem(cells, planned, FLOAT64, order, threads)
         search = Search.inner(problem, whole.request, whole.resources, solving.alternating, policy.SAMPLE_ITERATIONS)
-        self._search = sparing(search, policy.ON_SAMPLE)
+        self._search = search.sparing(policy.ON_SAMPLE.ends)
 
     @classmethod
     def of(cls, reservoir: Reservoir, whole: Search, memory: int) -> Sample | None:
@@ -85,10 +80,9 @@ class Sample:
     def start(self, number: int) -> Start:
         """The sample's model, from a random start. The rows that it lacks are zeros."""
         search = self._search
-        run = search.launch(starting_point(search.problem, search.request, number))
-        rescue = policy.rescue(search.request, None, True, 2 * search.problem.entries * search.request.rank)
-        factors = self._whole.layout.agree(redraw_weakest(search, run, rescue).step.factors)
-        return Start(self._spread(factors), cold=False)
+        run = search.launch(starting_point(search.problem, search.request, number)).advance()
+        factors = self._whole.layout.agree(widening.roughly(search, run).step.factors)
+        return Start(self._spread(factors), cold=False, sized=True)
 
     def _spread(self, factors: Factors) -> Factors:
         wholes = []
@@ -102,46 +96,27 @@ class Sample:
         return wholes
 
 
-def sparing(search: Search, rule: Sparing) -> Search:
-    """A search whose runs also end by ``rule``, unless a tolerance was asked for."""
+def best_run(search: Search, sample: Sample, streamed: bool) -> tuple[Run, dict[str, int]] | None:
+    """Each start is a model of the sample. None if a fit in memory had better start again, at random."""
+    request = search.request
 
-    def solver(problem: Problem, start: Start, request: Request) -> Solver:
-        scores: list[float] = []
-        with contextlib.closing(search.make(problem, start, request)) as steps:
-            del start
-            while not rule.ends(scores):
-                try:
-                    step = next(steps)
-                except StopIteration as end:
-                    return end.value
-                scores = [] if step.settling else [*scores, math.sqrt(step.objective)]
-                yield step
-        return "converged"
-
-    return search if search.request.tol is not None else dataclasses.replace(search, make=solver)
-
-
-def best_run(search: Search, sample: Sample | None) -> tuple[Run, dict[str, int]]:
-    """For complete data. Each start is a sample's model, or without one is as ``init`` says."""
-    problem, request = search.problem, search.request
-    rescue = policy.rescue(request.but(method=None), None, True, 2 * problem.entries * request.rank)
-
-    def rescued(run: Run) -> Run:
+    def finished(run: Run) -> Run:
         """A sample that has served has also made the tries, unless one on the whole shows that it missed something."""
-        if sample and len(run.history) <= policy.SERVED.last:
-            if not policy.sample_may_have_missed(run.step.error, request.rank):
+        if len(run.history) <= policy.SERVED.last:
+            if streamed and not policy.sample_may_have_missed(run.step.error, request.rank):
                 return run
-            tried = redraw_weakest(search, run, Rescue(1, policy.SWEEPS, most=1))
-            if tried is run:
+            if not (better := widening.widened(widening.rough(search), run, 0, policy.PROBE)):
                 return run
-            run = tried
-        return redraw_weakest(search, run, rescue)
+            run = better
+        return widening.finish(search, run)
 
-    effort = Effort(request.starts or 1, math.inf, thorough=True)
-    if sample:
-        race = Race(sparing(search, policy.SERVED), map(sample.start, itertools.count()), effort)
-    else:
-        race = Race(search, starting_points(problem, request), effort)
-    best = best_of(map(rescued, race))
+    serving = search.sparing(lambda scores: policy.has_served(scores, request.rank))
+    race = Race(serving, map(sample.start, itertools.count()), Effort(request.starts or 1, math.inf, thorough=True))
+    leaders = iter(race)
+    first = next(leaders)
+    misled = len(first.history) > policy.SERVED.last and widening.may_improve(search, first)
+    if misled and not streamed and request.tol is None:
+        return None
+    best = best_of(map(finished, itertools.chain([first], leaders)))
     race.improved_to(best.score)
     return best, race.details

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..core.seams import Layout, Problem
 from ..engines.resources import Resources
-from ..solvers.driver import EXACT, Run, Stopping
+from ..solvers.driver import EXACT, Run, Solver, Stopping
 from . import policy
 from .policy import Effort
 from .request import Request
@@ -48,11 +49,29 @@ class Search:
         stopping = Stopping(policy.tolerance(request), request.max_iter, self.problem.dtype)
         return Run(self.make(self.problem, start, request), stopping, self.resources)
 
+    def sparing(self, ends: Callable[[list[float]], bool]) -> Search:
+        """Its runs also end by a rule on the roots of their objectives so far, unless a tolerance was asked for."""
+
+        def solver(problem: Problem, start: Start, request: Request) -> Solver:
+            scores: list[float] = []
+            with contextlib.closing(self.make(problem, start, request)) as steps:
+                del start
+                while not ends(scores):
+                    try:
+                        step = next(steps)
+                    except StopIteration as end:
+                        return end.value
+                    scores = [] if step.settling else [*scores, math.sqrt(step.objective)]
+                    yield step
+            return "converged"
+
+        return self if self.request.tol is not None else dataclasses.replace(self, make=solver)
+
     def follow(self, run: Run) -> Run:
-        """Go on to the end from where a run under another objective has stopped, if iterations are left."""
+        """Go on to the end from where a run under another objective or rule has stopped, if iterations are left."""
         if run.stop_reason == "interrupted" or len(run.history) >= self.request.max_iter:
             return run
-        follower = self.launch(Start(run.step.factors, cold=False), len(run.history)).advance()
+        follower = self.launch(Start(run.step.factors, cold=False, sized=True), len(run.history)).advance()
         follower.history = run.history + follower.history
         return follower
 

@@ -33,12 +33,12 @@ def is_textbook(request: Request) -> bool:
 
 def alternating(problem: Problem, start: Start, request: Request) -> Solver:
     """One mode at a time, under whatever the objective holds."""
-    objective, accelerate = request.objective, not is_textbook(request)
+    objective, accelerate, sized = request.objective, not is_textbook(request), start.sized
     if objective.prior:
         return variational_bayes(problem, beliefs(problem, start, request), objective, accelerate)
 
     def solve(factors: Factors, objective: Objective) -> Solver:
-        return als(problem, factors, objective, accelerate)
+        return als(problem, factors, objective, accelerate, sized)
 
     if start.cold and accelerate and objective.penalised and (sweeps := policy.easing_sweeps(request)):
         return eased(solve, start.factors, objective, policy.EASING, sweeps)

@@ -22,11 +22,12 @@ COMPLETING_SWEEPS = 5  # on the modes that a given model lacks, if there are sev
 
 
 class Start(NamedTuple):
-    """This process's rows. Their overall size is left to the solver."""
+    """This process's rows."""
 
     factors: Factors
     cold: bool  #: whether some component knows nothing of the data yet, and must be given time to settle
     number: int = 0  #: among the random starts
+    sized: bool = False  #: whether it is about as large as the data already
 
 
 def starting_points(problem: Problem, request: Request) -> Iterator[Start]:
@@ -48,12 +49,18 @@ def _norms(problem: Problem, factor: np.ndarray) -> np.ndarray:
     return np.sqrt(problem.layout.sum(column_norms(factor) ** 2))
 
 
+def unit_columns(problem: Problem, factor: np.ndarray) -> np.ndarray:
+    """In place. A column of zeros stays so."""
+    norms = _norms(problem, factor)
+    factor /= np.where(norms > 0, norms, 1.0)
+    return factor
+
+
 def _prepared(problem: Problem, request: Request, mode: int, drawn: np.ndarray) -> np.ndarray:
     """A fixed mode as it was given, and any other with unit columns."""
     if request.given is not None and mode in request.objective.fixed:
         return own_rows(problem.layout, mode, request.given[mode])
-    norms = _norms(problem, drawn)
-    drawn /= np.where(norms > 0, norms, 1.0)
+    drawn = unit_columns(problem, drawn)
     return np.abs(drawn, out=drawn) if mode in request.objective.keep_sign else drawn
 
 

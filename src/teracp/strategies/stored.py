@@ -20,7 +20,7 @@ from ..engines.sparse.cells import RowFormat
 from ..engines.streamed.scanning import Stopped
 from ..machine.arrays import CACHE_BYTES
 from ..solvers.driver import Run, Solver
-from . import footprint, policy, sampled, solving
+from . import direct, footprint, policy, sampled, solving, widening
 from .methods import Streamed
 from .outcome import Outcome
 from .request import Request
@@ -72,6 +72,7 @@ def plan(given: Stored | Listed, request: Request, resources: Resources) -> Stor
     copies = COPIES + PRIOR_COPIES * prior + 2 * (request.starts is not None) + request.has_start
     held = footprint.solver_bytes(shape, request, newton=False, copies=copies - 1) + (row.size + 32) * sum(shape)
     held += request.objective.coupling_bytes(shape, rank, gaps)
+    held += 0 if gaps else widening.needed_bytes(len(shape), request)
     sums = 8 * plans.moments_length(rank, row) if gaps else row.size
     thread = BLOCK_COPIES * min(max(CACHE_BYTES, 1024 * row.size), sums * max(shape)) + 8 * sum(shape)
     runs = plan_runs(data, plans.Needs(held, sums, ENTRY_BYTES, thread, windows=gaps), request, resources)
@@ -151,11 +152,14 @@ def solve(given: Stored | Listed, planned: StoredPlan, request: Request, resourc
             with resources.monitor.phase("sample"):
                 sample = Sample.of(problem.sample(planned.sample.size, request.seed), search, planned.sample.memory)
         with resources.monitor.phase("solve"):
-            if problem.coverage:
-                best, details = _best_with_gaps(search)
-            else:
-                best, details = sampled.best_run(sampled.sparing(search, policy.OUT_OF_CORE), sample)
+            best, details = _best_with_gaps(search) if problem.coverage else _best_complete(search, sample)
     return Outcome.of(problem, best, "Streamed", resources, passes=scanner.passes, **details)
+
+
+def _best_complete(search: Search, sample: Sample | None) -> tuple[Run, dict[str, int]]:
+    search = dataclasses.replace(search.sparing(policy.OUT_OF_CORE.ends), request=search.request.but(method=None))
+    found = sample and sampled.best_run(search, sample, streamed=True)
+    return found or direct.best_run(search, policy.effort(search.request, 1), sparse=True)
 
 
 def _best_with_gaps(search: Search) -> tuple[Run, dict[str, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from ...machine.threads import SERIAL, Threads, spans
 from . import csf, segments
 from .cells import Cells, RowFormat, slice_sums
 from .plan import Modes, SparsePlan
+from .sample import slice_squares
 from .tree_engine import TreeEngine
 
 FLOAT64 = np.dtype(np.float64)
@@ -96,6 +98,13 @@ class SparseProblem(ListedProblem):
         self.plan, self.name = plan, str(plan)
         self.residual_by_identity = dtype == FLOAT64
         self._structure = structure_of(cells, plan, threads)
+
+    @functools.cached_property
+    def _squares(self) -> list[np.ndarray]:
+        return slice_squares(self.cells, self.threads)
+
+    def slice_squares(self, mode: int) -> np.ndarray:
+        return self._squares[mode].copy()
 
     def engine(self, factors: Factors, dtype: np.dtype | None = None) -> Engine:
         row = RowFormat.of(factors[0].shape[1], dtype or self.dtype)
