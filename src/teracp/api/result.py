@@ -42,7 +42,13 @@ def model_of(outcome: Outcome, data: Data, axes: Axes, request: Request, resourc
         if outcome.prior:
             outcome.prior.variances[mode][rows] = 0
     found = canonical(
-        outcome.factors, survey.scale, _precision(outcome, data), fixed, objective.keep_sign, objective.keep_scale
+        outcome.factors,
+        survey.scale,
+        _precision(outcome, data),
+        fixed,
+        objective.keep_sign,
+        objective.keep_scale,
+        resources.threads,
     )
     found = constrained.finished(found, outcome, objective)
     prior = outcome.prior and outcome.prior.rescaled(found.multipliers, found.order)

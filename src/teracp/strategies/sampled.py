@@ -59,7 +59,7 @@ class Sample:
         from ..engines.sparse.problem import SparseProblem
 
         self._whole, threads = whole.problem, whole.resources.threads
-        self._rows, numbers = zip(*(np.unique(column, return_inverse=True) for column in coords.T))
+        self._rows, numbers = zip(*threads.map(lambda column: np.unique(column, return_inverse=True), list(coords.T)))
         tensor = SparseTensor(np.stack(numbers, axis=1), values)
         cells, row = Cells(tensor.coords, tensor.values, tensor.shape), RowFormat.of(whole.request.rank, FLOAT64)
         order = tuple(whole.problem.order)

@@ -63,6 +63,11 @@ class SparsePlan(NamedTuple):
         return "coo" if self.scheme == "coo" else f"tree {self.tree}{tables}"
 
 
+@functools.lru_cache(maxsize=1 << 10)
+def _per_line(working_set: float) -> float:
+    return float(np.interp(math.log2(working_set), _WORKING_SET, _PER_LINE))
+
+
 def is_countable(cells: int, entries: int) -> bool:
     """Whether a counting sort, which has a counter for each cell, is the way to group the entries."""
     return cells <= min(max(entries, STEP), 2**31 - 1)
@@ -138,12 +143,13 @@ class _Trees:
         """The share of the gathers from a table that go to rows popular enough to stay in a core's cache."""
         return 0.0
 
-    def _gather(self, tables: Sequence[int], hot: Sequence[float] = (0.0,)) -> float:
+    def _gather(self, tables: Sequence[int], hot: Sequence[float] = ()) -> float:
         """One row from each of some tables with these numbers of rows. The large ones compete for cache."""
-        sizes = np.array(tables, float) * self.row.size + 1
-        sizes = np.where(sizes > 1e6, sizes.sum(), sizes)
-        cold = np.interp(np.log2(sizes), _WORKING_SET, _PER_LINE)
-        return self.lines * float((cold - (cold - _PER_LINE[1]).clip(min=0) * hot).sum())
+        sizes, total = [float(rows) * self.row.size + 1 for rows in tables], 0.0
+        for size, share in itertools.zip_longest(sizes, hot, fillvalue=0.0):
+            cold = _per_line(sum(sizes) if size > 1e6 else size)
+            total += cold - max(cold - _PER_LINE[1], 0) * share
+        return self.lines * total
 
     def _edge(self, parent: Modes, child: Modes) -> tuple[float, Edge]:
         entries, root = self._count(parent), len(parent) == self.order
@@ -248,7 +254,7 @@ class _Planner(_Trees):
         others = [tuple(other for other in modes if other != mode) for mode in modes]
         edges = tuple(((mode,), Edge(tuple((other,) for other in others[mode]), False)) for mode in modes)
         gathers = sum(0.6 + self._gather([self.shape[other] for other in rest]) for rest in others)
-        lookups = 2 * float(np.interp(np.log2(1.0 + entries * 20), _WORKING_SET, _PER_LINE)) * (self.order - 1)
+        lookups = 2 * _per_line(1.0 + entries * 20) * (self.order - 1)
         size = self.common + 4 * entries * (self.order - 1)
         setting_up = sum(self._setting_up(tuple(modes), child, edge) for child, edge in edges)
         cost = entries * (gathers + lookups) + CALL * self.order + setting_up
