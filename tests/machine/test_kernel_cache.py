@@ -102,3 +102,16 @@ def test_another_process_loads_the_kernel_unless_simd_has_changed(fresh, tmp_pat
     for edit, hits in (("", 1), ("simd.LINE = 128", 0)):
         command = [sys.executable, "-c", RUN.format(edit=edit)]
         assert subprocess.check_output(command, cwd=tmp_path, env=environment, text=True) == f"8.0 {hits}\n"
+
+
+FITS = """
+import sys, numpy as np, teracp
+X = teracp.SparseTensor(np.random.default_rng(0).integers(30, size=(900, 3)), np.ones(900))
+print([teracp.cp(X, 3, **options).weights for options in ({}, {"nonneg": True}, {"loss": "poisson"})])
+print("numba.np.linalg" in sys.modules)
+"""
+
+
+def test_stored_kernels_run_without_the_compiler_being_set_up():
+    first, second = (subprocess.check_output([sys.executable, "-c", FITS], text=True).splitlines() for _ in range(2))
+    assert second == [first[0], "False"]

@@ -24,6 +24,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 SEAL_BYTES = hashlib.sha256().digest_size
 _VERSIONS = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
@@ -61,7 +62,8 @@ class _SealedCache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba calls this before each compilation."""
-        context.refresh()
+        # Finished code needs only Numba's runtime. Its other start-up, which imports SciPy, is left to a compilation.
+        rtsys.initialize(context)
         # Symbols are named after the function: without this, variants from two processes could share one.
         self._py_func.__qualname__ = f"{self._py_func.__code__.co_qualname}_{self._constants[:16]}"
         path = self._path(signature, context.codegen())
