@@ -32,10 +32,10 @@ def _padded(size: int) -> int:
     return -(-size // 64) * 64
 
 
-def _header(axes: Axes, absent: Absent, dtype: np.dtype, entries: int, length: int = 0) -> bytes:
-    """All that comes before the coordinates. Blanks make it ``length`` bytes long, if that is more."""
-    types = [np.dtype(kind).newbyteorder("<").str for kind in (index_dtype(max(axes.shape)), dtype)]
-    fields = {"version": VERSION, "entries": entries, "types": types, "absent": absent, "axes": labels.encode(axes)}
+def _header(axes: dict[str, Any], absent: Absent, dtype: np.dtype, entries: int, length: int = 0) -> bytes:
+    """All that comes before the coordinates, of encoded axes. Blanks make it at least ``length`` bytes long."""
+    types = [np.dtype(kind).newbyteorder("<").str for kind in (index_dtype(max(axes["shape"])), dtype)]
+    fields = {"version": VERSION, "entries": entries, "types": types, "absent": absent, "axes": axes}
     text = json.dumps(fields).encode().ljust(length - 16)
     return (MAGIC + len(text).to_bytes(8, "little") + text).ljust(_padded(16 + len(text)), b"\0")
 
@@ -46,7 +46,7 @@ def _stored(array: np.ndarray, dtype: type | np.dtype) -> memoryview:
 
 def write(data: Any, path: Path) -> None:
     tensor = sparse_of(data)
-    header = _header(tensor.axes, tensor.absent, tensor.dtype, tensor.nnz)
+    header = _header(labels.encode(tensor.axes), tensor.absent, tensor.dtype, tensor.nnz)
     with replacing(path, len(header) + tensor.coords.nbytes + tensor.values.nbytes) as file:
         file.write(header)
         parts = spans(tensor.nnz, WRITTEN_BYTES // (8 * tensor.ndim))
@@ -62,7 +62,8 @@ def write_pieces(file: IO[bytes], pieces: Iterable[Entries], axes: Axes, absent:
 
     The values wait in ``folder``. They are then moved from the last to the first, which takes no more room.
     """
-    start = len(_header(axes, absent, np.dtype(np.float64), MAX_LENGTH))
+    encoded = labels.encode(axes)
+    start = len(_header(encoded, absent, np.dtype(np.float64), MAX_LENGTH))
     count, dtype = 0, np.dtype(np.float64)
     file.seek(start)
     with contextlib.closing(Spool(folder)) as waiting:
@@ -76,7 +77,7 @@ def write_pieces(file: IO[bytes], pieces: Iterable[Entries], axes: Axes, absent:
             end = file.seek(end - len(values) * dtype.itemsize)
             file.write(_stored(values, dtype))
     file.seek(0)
-    file.write(_header(axes, absent, dtype, count, start))
+    file.write(_header(encoded, absent, dtype, count, start))
 
 
 def read(path: Path, absent: Literal["zero", "missing"] | None = None) -> SparseTensor:

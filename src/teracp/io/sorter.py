@@ -27,7 +27,8 @@ from .spool import Spool, narrowed
 
 COMPILER_BYTES = 250_000_000  # what Numba holds once it has compiled the sort
 LEAST_ENTRIES = 64  # a buffer with fewer is all overhead
-MOST_RUNS = 64  # merged at once. Each is an open file, of which a process may be allowed only 256
+MOST_RUNS = 256  # merged at once
+OPEN_SHARE = 4  # times the runs merged at once that must be allowed as open files: those of other sizes wait meanwhile
 SPARE_RUNS = 2  # with room on the disk for fewer more, the runs are merged to be rid of their repeats
 GOOD_BLOCK = 1 << 10  # entries from which a block takes longer to sort than to fetch
 MOST_BATCH = 1 << 22  # entries. A larger batch sorts no faster
@@ -51,8 +52,8 @@ class Sizes(NamedTuple):
         if buffer < LEAST_ENTRIES:
             least = describe(2 * LEAST_ENTRIES * each)
             raise NotEnoughMemory(f"sorting needs {least} of memory, and the budget is {describe(budget)}")
-        batch = min(buffer // 4, MOST_BATCH)
-        runs = min(max(batch // (2 * GOOD_BLOCK), 4), MOST_RUNS)
+        batch = min(buffer // 2, MOST_BATCH)
+        runs = max(min(batch // (2 * GOOD_BLOCK), disk.most_open_files() // OPEN_SHARE, MOST_RUNS), 4)
         return cls(buffer, batch, batch // (2 * runs), runs)  # a block of each run may be left over from a batch
 
 

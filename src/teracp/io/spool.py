@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 LENGTH_BYTES = 4
+SLACK = 1 / 32  # of a file, that has been read before it is cut off: each cut may wait for the disk
 
 
 class Spool:
@@ -31,11 +32,13 @@ class Spool:
 
     def drain(self) -> Iterator[list[np.ndarray]]:
         """The records, the last one first."""
+        size = self.bytes
         while self.bytes:
             length = int.from_bytes(self._take(LENGTH_BYTES))
             described = reversed(json.loads(self._take(length)))
             arrays = [self._take_array(shape, np.dtype(kind)) for shape, kind in described]
-            self._file.truncate(self.bytes)
+            if self.bytes < (1 - SLACK) * size:
+                size = self._file.truncate(self.bytes)
             yield arrays[::-1]
         self.close()
 

@@ -20,7 +20,7 @@ def digests(text: pa.ChunkedArray) -> tuple[np.ndarray, bool]:
     for chunk in text.chunks:
         for part in spans(len(chunk), STEP):
             words, starts, lengths = _words(chunk[part])
-            found.append(_digests(words, starts, lengths))
+            found.append(_scrambled(_digests(words, starts, lengths)))
             longest = max(longest, lengths.max())
     return np.concatenate(found), longest < WORD
 
@@ -49,6 +49,11 @@ def _digests(words: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.n
     return found
 
 
+def _scrambled(numbers: np.ndarray) -> np.ndarray:
+    """One to one. The bytes of similar cells crowd together in pandas' hash tables, which halves their speed."""
+    product = numbers * SPREAD
+    return product ^ product >> np.uint64(32)
+
+
 def _mixed(state: np.ndarray, word: np.ndarray) -> np.ndarray:
-    product = (state ^ word) * SPREAD
-    return (product ^ product >> np.uint64(32)) * SPREAD
+    return _scrambled(state ^ word) * SPREAD
