@@ -6,9 +6,12 @@ first level of cache. The arithmetic is in float64, on rows that are padded with
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
+from typing import Any, cast
 
+import numba
 import numpy as np
 from numba import int64 as signed
 from numba import uint64 as unsigned
@@ -40,10 +43,19 @@ def mover(
 
     def move(rhs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         sums = np.empty(rank * rank + 1)
-        _move(rhs, rows, matrices, relax, benign and len(rows) >= MANY_ROWS, following, sums)
+        compiled = _move_of(rhs.dtype, rows.dtype)
+        compiled(rhs, rows, matrices, relax, benign and len(rows) >= MANY_ROWS, following, sums)
         return sums
 
     return move
+
+
+@functools.cache
+def _move_of(rhs: np.dtype, rows: np.dtype) -> Callable[..., None]:
+    """Compiled once for rows with and without padding, which Numba would take for different types."""
+    strided = [numba.from_dtype(dtype)[:, :] for dtype in (rhs, rows)]
+    double, flag = numba.float64, numba.boolean
+    return cast(Any, _move).compile((*strided, double[:, ::1], double, flag, flag, double[::1]))
 
 
 @kernel

@@ -16,7 +16,7 @@ from ...core.sorting import STEP, index_dtype
 from ...core.tensor import SparseTensor
 from ...machine import memory
 from ...machine.threads import spans
-from ..sparse.cells import distinct, kept_axes
+from ..sparse.cells import distinct, kept_axes, marked_ids
 
 ID_BYTES = 64  # while the ids in use are merged. A fit takes more for each
 
@@ -64,26 +64,13 @@ def axes_in_use(tensor: SparseTensor, layout: Layout, budget: int) -> Axes:
     def in_use(mode: int, most: int) -> np.ndarray:
         length = tensor.shape[mode]
         columns = (tensor.run(part.start, part.stop)[0][:, mode] for part in spans(tensor.nnz, STEP))
-        return _marked(columns, length, most) if 4 * length <= budget else _merged(columns, most, budget)
+        return marked_ids(columns, length, most) if 4 * length <= budget else _merged(columns, most, budget)
 
     return kept_axes(tensor.axes, in_use, layout)
 
 
-def _marked(columns: Iterator[np.ndarray], length: int, most: int) -> np.ndarray:
-    """The ids that occur. It stops once there are more than ``most``."""
-    used, unchecked = np.zeros(length, bool), 0
-    for column in columns:
-        used[column] = True
-        unchecked += len(column)
-        if unchecked > most:
-            unchecked = 0
-            if np.count_nonzero(used) > most:
-                break
-    return np.flatnonzero(used)
-
-
 def _merged(columns: Iterator[np.ndarray], most: int, budget: int) -> np.ndarray:
-    """The same for ids too large to have a mark each."""
+    """As ``marked_ids``, for ids too large to have a mark each."""
     found, waiting = [np.empty(0, np.int64)], 0
     for column in columns:
         found.append(distinct(column))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -151,7 +151,7 @@ def kept_axes(axes: Axes, in_use: Callable[[int, int], np.ndarray], layout: Layo
 def renumbered(tensor: SparseTensor, layout: Layout) -> tuple[np.ndarray, Axes]:
     """Number the ids that any process uses from 0, in the modes that are mostly unused."""
     columns = list(tensor.coords.T)
-    kept = kept_axes(tensor.axes, lambda mode, _: _in_use(columns[mode], tensor.shape[mode]), layout)
+    kept = kept_axes(tensor.axes, lambda mode, most: _in_use(columns[mode], tensor.shape[mode], most), layout)
     if kept.kept == tensor.shape:
         return tensor.coords, kept
     for mode, labels in enumerate(kept.labels):
@@ -185,10 +185,20 @@ def distinct(ids: np.ndarray) -> np.ndarray:
     return ids[run_heads([ids])]
 
 
-def _in_use(column: np.ndarray, length: int) -> np.ndarray:
+def marked_ids(columns: Iterator[np.ndarray], length: int, most: int) -> np.ndarray:
+    """The ids that occur. It stops once there are more than ``most``."""
+    used, unchecked = np.zeros(length, bool), 0
+    for column in columns:
+        used[column] = True
+        unchecked += len(column)
+        if unchecked > most:
+            unchecked = 0
+            if np.count_nonzero(used) > most:
+                break
+    return np.flatnonzero(used)
+
+
+def _in_use(column: np.ndarray, length: int, most: int) -> np.ndarray:
     if length > 8 * len(column):
         return distinct(column)
-    used = np.zeros(length, bool)
-    for part in spans(len(column), STEP):
-        used[column[part]] = True
-    return np.flatnonzero(used)
+    return marked_ids((column[part] for part in spans(len(column), STEP)), length, most)

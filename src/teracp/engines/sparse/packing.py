@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
 
 @kernel
 def _spell(tuples: np.ndarray, first: int, count: int, recipe: Recipe, number: int, out: np.ndarray) -> None:
-    """One of the recipe's numbers, for each of ``count`` tuples."""
+    """One of the recipe's numbers, for each of ``count`` tuples. A literal ``number`` would have it compiled again."""
     low, high = recipe.bounds[number], recipe.bounds[number + 1]
     column = unsigned(recipe.columns[low])
     for e in range(count):
@@ -51,7 +51,7 @@ def count_keys(tuples: np.ndarray, key: Recipe, counts: np.ndarray, numbers: np.
     """``numbers`` is room for a batch."""
     for first in range(0, len(tuples), BATCH):
         count = min(BATCH, len(tuples) - first)
-        _spell(tuples, first, count, key, 0, numbers)
+        _spell(tuples, first, count, key, signed(0), numbers)
         for e in range(count):
             counts[unsigned(numbers[unsigned(e)])] += 1
 
@@ -78,7 +78,7 @@ def place(
     for first in range(0, len(tuples), BATCH):
         count = min(BATCH, len(tuples) - first)
         if len(cursors):
-            _spell(tuples, first, count, key, 0, numbers)
+            _spell(tuples, first, count, key, signed(0), numbers)
             for e in range(count):
                 row = unsigned(numbers[unsigned(e)])
                 slot = signed(cursors[row])

@@ -17,6 +17,8 @@ from .cells import Cells
 from .packing import BATCH, Recipe
 from .plan import TABLE_ROWS, Edge, Modes, SparsePlan, is_countable
 
+NARROW_TUPLES = 1 << 18  # fewer are as wide as a tensor's own, so that the kernels compiled for those serve
+
 
 class Segments(NamedTuple):
     """The arguments of ``kernels.gather_sum`` that depend on the tensor alone."""
@@ -114,7 +116,8 @@ def _by_counting(entries: _Entries, kept: list[int], edge: Edge, dtype: np.dtype
         segments = Segments(starts, None, index, None, carried if root else None, None if root else carried)
 
     def below() -> np.ndarray:
-        return np.stack(np.unravel_index(used, lengths), axis=1, dtype=_narrowest(max(lengths)), casting="unsafe")
+        dtype = _tuple_dtype(len(used), max(lengths))
+        return np.stack(np.unravel_index(used, lengths), axis=1, dtype=dtype, casting="unsafe")
 
     return segments, below
 
@@ -183,13 +186,18 @@ def _pack(
 def _select(entries: _Entries, rows: np.ndarray | None, kept: list[int], threads: Threads) -> np.ndarray:
     """Some of the tuples, or all, in some columns."""
     tuples, longest = entries.tuples, max(entries.lengths[column] for column in kept)
-    chosen = np.empty((len(tuples if rows is None else rows), len(kept)), _narrowest(longest))
+    count = len(tuples if rows is None else rows)
+    chosen = np.empty((count, len(kept)), _tuple_dtype(count, longest))
 
     def fill(part: slice) -> None:
         chosen[part] = (tuples[part] if rows is None else tuples.take(rows[part], axis=0))[:, kept]
 
     threads.map(fill, spans(len(chosen), STEP // 4))
     return chosen
+
+
+def _tuple_dtype(count: int, longest: int) -> type[np.integer]:
+    return _narrowest(longest) if count >= NARROW_TUPLES else index_dtype(longest)
 
 
 def _narrowest(rows: int) -> type[np.integer]:
