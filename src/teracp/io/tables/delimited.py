@@ -76,7 +76,10 @@ def _parsed(block: bytes, dialect: Dialect, wanted: list[int], line: int, part: 
 
 
 def _regular(block: bytes, dialect: Dialect, wanted: Sequence[int]) -> pa.Table | None:
-    """None unless every row has all the fields, and no blank comes between a separator and a quote."""
+    """None unless every row has all the fields, and no blank comes between a separator and a quote.
+
+    Arrow's threaded reader can finish before its own tasks do, and then fails on a sound block.
+    """
     separator, has_quotes = dialect.separator, b'"' in block
     padded_quote = f'(?:^|[{separator}\r\n]) +"'.encode()
     if separator == " " or (has_quotes and b' "' in block and re.search(padded_quote, block)):
@@ -86,7 +89,7 @@ def _regular(block: bytes, dialect: Dialect, wanted: Sequence[int]) -> pa.Table 
     try:
         return pyarrow.csv.read_csv(
             pa.BufferReader(block),
-            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=types, include_columns=list(types)),
         )

@@ -58,7 +58,8 @@ def _regular(block: bytes, schema: pa.Schema, count: int) -> list[Any] | None:
     """None unless each of the ``count`` lines has one record, and each field keeps to its type."""
     options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     try:
-        table = pyarrow.json.read_json(pa.BufferReader(block), parse_options=options)
+        serial = pyarrow.json.ReadOptions(use_threads=False)  # for the reason in ``delimited``
+        table = pyarrow.json.read_json(pa.BufferReader(block), serial, options)
     except pa.ArrowInvalid:
         return None
     return table.columns if len(table) == count else None
